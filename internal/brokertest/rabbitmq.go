@@ -1,0 +1,230 @@
+package brokertest
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/counterfoil/counterfoil/internal/testneed"
+)
+
+// A Rabbit is one virtual host of a running RabbitMQ, with the management and
+// MQTT plugins. The user is guest, with the password guest.
+//
+// The broker is Debian's, or the conda installation whose prefix is in
+// $FOIL_RABBITMQ.
+type Rabbit struct {
+	Vhost string
+	// URLs, with the credentials, that lead to Vhost.
+	AMQP, AMQPS, MQTT, Management string
+	// For mosquitto_pub. The user's name selects Vhost.
+	MQTTPort int
+	MQTTUser string
+	TLS      Certificates
+	Major    int // The version: 3 or 4. Only 4 speaks MQTT 5.
+
+	node    *rabbitNode
+	private bool
+}
+
+// RabbitMQ starts a broker for one test, which may stop and start it. That takes
+// several seconds, so prefer SharedRabbitMQ. The lines are added to rabbitmq.conf.
+func RabbitMQ(t testing.TB, lines ...string) *Rabbit {
+	t.Helper()
+	node, err := newRabbitNode(rabbitProgram(t), lines)
+	if node.box != nil {
+		t.Cleanup(node.box.sweep)
+	}
+	must(t, err)
+	r := node.vhost(t)
+	r.private = true
+	return r
+}
+
+var shared struct {
+	once sync.Once
+	node *rabbitNode
+	err  error
+}
+
+// SharedRabbitMQ returns a new virtual host on a broker that all the tests of
+// this binary share, and starts that broker if need be.
+func SharedRabbitMQ(t testing.TB) *Rabbit {
+	t.Helper()
+	program := rabbitProgram(t)
+	shared.once.Do(func() { shared.node, shared.err = newRabbitNode(program, nil) })
+	must(t, shared.err)
+	r := shared.node.vhost(t)
+	t.Cleanup(func() { r.API(t, http.MethodDelete, "vhosts/"+r.Vhost, nil, nil) })
+	return r
+}
+
+// Stop shuts a private broker down cleanly.
+func (r *Rabbit) Stop(t testing.TB) {
+	t.Helper()
+	if !r.private {
+		t.Fatal("other tests are using this broker: start one with brokertest.RabbitMQ")
+	}
+	must(t, r.node.server.stop())
+	_ = os.Remove(r.node.box.path("beam.pid"))
+}
+
+// Start starts a stopped broker again, on the same ports and data.
+func (r *Rabbit) Start(t testing.TB) {
+	t.Helper()
+	must(t, r.node.start())
+}
+
+// Trace turns the firehose of the virtual host on or off.
+func (r *Rabbit) Trace(t testing.TB, on bool) {
+	t.Helper()
+	r.API(t, http.MethodPut, "vhosts/"+r.Vhost, map[string]bool{"tracing": on}, nil)
+}
+
+// API calls the management API at /api/path, sending in and filling out, as
+// JSON, unless they are nil.
+func (r *Rabbit) API(t testing.TB, method, path string, in, out any) {
+	t.Helper()
+	var body []byte
+	if in != nil {
+		var err error
+		body, err = json.Marshal(in)
+		must(t, err)
+	}
+	request, err := http.NewRequest(method, r.Management+"/api/"+path, bytes.NewReader(body))
+	must(t, err)
+	request.Header.Set("Content-Type", "application/json")
+	request.Close = true // A kept connection would not outlive a restart.
+	response, err := (&http.Client{Timeout: patience}).Do(request)
+	must(t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	must(t, err)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		t.Fatalf("%s /api/%s: %s: %s", method, path, response.Status, answer)
+	}
+	if out != nil {
+		must(t, json.Unmarshal(answer, out))
+	}
+}
+
+type rabbitNode struct {
+	program                 string
+	env                     []string
+	box                     *sandbox
+	server                  *process
+	tls                     Certificates
+	amqp, amqps, mqtt, http int
+	vhosts                  atomic.Int64
+}
+
+func rabbitProgram(t testing.TB) string {
+	t.Helper()
+	if prefix := os.Getenv("FOIL_RABBITMQ"); prefix != "" {
+		return filepath.Join(prefix, "lib/rabbitmq/sbin/rabbitmq-server")
+	}
+	// The wrapper in /usr/sbin would switch to the system's user and files.
+	return testneed.Program(t, "/usr/lib/rabbitmq/bin/rabbitmq-server", "rabbitmq-server")
+}
+
+const rabbitConfig = `listeners.tcp.1 = %[1]s
+listeners.ssl.1 = %[2]s
+mqtt.listeners.tcp.1 = %[3]s
+management.tcp.ip = 127.0.0.1
+management.tcp.port = %[4]d
+ssl_options.cacertfile = %[5]s/ca.crt
+ssl_options.certfile = %[5]s/server.crt
+ssl_options.keyfile = %[5]s/server.key
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = true
+auth_mechanisms.1 = PLAIN
+auth_mechanisms.2 = EXTERNAL
+ssl_cert_login_from = common_name
+%[6]s
+`
+
+func newRabbitNode(program string, lines []string) (n *rabbitNode, err error) {
+	n = &rabbitNode{program: program}
+	if n.box, err = newSandbox(); err != nil {
+		return n, err
+	}
+	if n.tls, err = n.box.certify(); err != nil {
+		return n, err
+	}
+	var epmdPort, distPort int
+	if err := freePorts(&n.amqp, &n.amqps, &n.mqtt, &n.http, &epmdPort, &distPort); err != nil {
+		return n, err
+	}
+	if err := n.box.write(map[string]string{
+		"rabbitmq.conf": fmt.Sprintf(rabbitConfig, address(n.amqp), address(n.amqps), address(n.mqtt), n.http, n.box.dir, strings.Join(lines, "\n")),
+		"plugins":       "[rabbitmq_management,rabbitmq_mqtt,rabbitmq_auth_mechanism_ssl].\n",
+	}); err != nil {
+		return n, err
+	}
+	n.env = []string{
+		"HOME=" + n.box.dir,
+		"ERL_EPMD_ADDRESS=127.0.0.1",
+		"ERL_EPMD_PORT=" + strconv.Itoa(epmdPort),
+		"RABBITMQ_NODENAME=rabbit@localhost",
+		"RABBITMQ_DIST_PORT=" + strconv.Itoa(distPort),
+		"RABBITMQ_CONF_ENV_FILE=" + n.box.path("none.conf"),
+		"RABBITMQ_CONFIG_FILE=" + n.box.path("rabbitmq.conf"),
+		"RABBITMQ_ADVANCED_CONFIG_FILE=" + n.box.path("none.config"),
+		"RABBITMQ_ENABLED_PLUGINS_FILE=" + n.box.path("plugins"),
+		"RABBITMQ_MNESIA_BASE=" + n.box.path("data"),
+		"RABBITMQ_LOG_BASE=" + n.box.path("log"),
+		"RABBITMQ_PID_FILE=" + n.box.path("beam.pid"),
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+	}
+	epmd := "epmd"
+	if prefix := os.Getenv("FOIL_RABBITMQ"); prefix != "" {
+		epmd = filepath.Join(prefix, "bin", epmd)
+		n.env = append(n.env, "PATH="+filepath.Dir(epmd)+string(os.PathListSeparator)+os.Getenv("PATH"))
+	}
+	if _, err := n.box.start("epmd", n.env, epmd); err != nil {
+		return n, err
+	}
+	return n, n.start()
+}
+
+func (n *rabbitNode) start() (err error) {
+	if n.server, err = n.box.start("rabbitmq", n.env, n.program); err != nil {
+		return err
+	}
+	return n.server.await("completed with")
+}
+
+func (n *rabbitNode) vhost(t testing.TB) *Rabbit {
+	t.Helper()
+	name := fmt.Sprint("test-", n.vhosts.Add(1))
+	r := &Rabbit{
+		Vhost:      name,
+		AMQP:       "amqp://guest:guest@" + address(n.amqp) + "/" + name,
+		AMQPS:      "amqps://guest:guest@" + address(n.amqps) + "/" + name,
+		Management: "http://guest:guest@" + address(n.http),
+		MQTTPort:   n.mqtt,
+		MQTTUser:   name + ":guest",
+		TLS:        n.tls,
+		node:       n,
+	}
+	r.MQTT = "mqtt://" + url.UserPassword(r.MQTTUser, "guest").String() + "@" + address(n.mqtt)
+	r.API(t, http.MethodPut, "vhosts/"+name, struct{}{}, nil)
+	r.API(t, http.MethodPut, "permissions/"+name+"/guest", map[string]string{"configure": ".*", "write": ".*", "read": ".*"}, nil)
+	var overview struct {
+		Version string `json:"rabbitmq_version"`
+	}
+	r.API(t, http.MethodGet, "overview", nil, &overview)
+	_, err := fmt.Sscanf(overview.Version, "%d.", &r.Major)
+	must(t, err)
+	return r
+}
