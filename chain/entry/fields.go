@@ -1,0 +1,143 @@
+package entry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+)
+
+// Fields are the optional parts of a message claim. A zero value is left out.
+type Fields struct {
+	// BrokerUser is the broker's name for the publisher.
+	BrokerUser string
+	Vhost      string
+	Queue      string
+	// Delivery is set if the broker was handing the message to a consumer, not
+	// taking it from its publisher.
+	Delivery bool
+	// Redelivered is set if the observer may have logged this very message before.
+	Redelivered  bool
+	Conversation string
+	// DerivedFrom is the digest of the message that this one was made from.
+	DerivedFrom *[32]byte
+	// Keyed is set if a secret conceals the digest or part of the topic.
+	Keyed *Keyed
+}
+
+// MaxField is the most bytes that a field of text may have.
+const MaxField = 255
+
+// Fields are written in the order of their tags. A tag with the critical bit
+// changes the meaning of the claim, so a reader that does not know it must stop.
+const (
+	critical = 0x80
+
+	tagBrokerUser   = 1
+	tagVhost        = 2
+	tagQueue        = 3
+	tagDelivery     = 4
+	tagRedelivered  = 5
+	tagConversation = 6
+	tagDerivedFrom  = 7
+	tagKeyed        = critical | 1
+
+	keyedSize = len(SecretID{}) + 1 + 4
+)
+
+func (f *Fields) check() error {
+	for _, text := range [...]struct{ name, value string }{
+		{"broker user", f.BrokerUser}, {"vhost", f.Vhost}, {"queue", f.Queue}, {"conversation id", f.Conversation},
+	} {
+		if len(text.value) > MaxField {
+			return fmt.Errorf("the %s has %d bytes; the limit is %d", text.name, len(text.value), MaxField)
+		}
+		if !utf8.ValidString(text.value) {
+			return fmt.Errorf("the %s is not UTF-8", text.name)
+		}
+	}
+	if f.Keyed != nil {
+		return f.Keyed.check()
+	}
+	return nil
+}
+
+func (f *Fields) append(dst []byte) []byte {
+	put := func(present bool, tag byte, value string) {
+		if present {
+			dst = appendText16(append(dst, tag), value)
+		}
+	}
+	put(f.BrokerUser != "", tagBrokerUser, f.BrokerUser)
+	put(f.Vhost != "", tagVhost, f.Vhost)
+	put(f.Queue != "", tagQueue, f.Queue)
+	put(f.Delivery, tagDelivery, "")
+	put(f.Redelivered, tagRedelivered, "")
+	put(f.Conversation != "", tagConversation, f.Conversation)
+	if f.DerivedFrom != nil {
+		dst = appendText16(append(dst, tagDerivedFrom), f.DerivedFrom[:])
+	}
+	if k := f.Keyed; k != nil {
+		value := append(k.Secret[:], 0)
+		if k.Digest {
+			value[len(k.Secret)] = 1
+		}
+		dst = appendText16(append(dst, tagKeyed), binary.BigEndian.AppendUint32(value, k.Levels))
+	}
+	return dst
+}
+
+func (f *Fields) parse(encoded []byte, strict bool) error {
+	var last byte
+	for r := (reader{rest: encoded}); len(r.rest) > 0; {
+		tag, value := r.byte(), r.text16()
+		if r.short {
+			return errTruncated
+		}
+		if tag <= last {
+			return errors.New("the fields are repeated or out of order")
+		}
+		last = tag
+		known, wellFormed := f.set(tag, value)
+		if !known && (strict || tag&critical != 0) {
+			return fmt.Errorf("field %d: %w", tag, ErrNewer)
+		}
+		if known && !wellFormed {
+			return fmt.Errorf("field %d is malformed", tag)
+		}
+	}
+	return f.check()
+}
+
+func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
+	switch tag {
+	case tagBrokerUser:
+		f.BrokerUser = string(value)
+	case tagVhost:
+		f.Vhost = string(value)
+	case tagQueue:
+		f.Queue = string(value)
+	case tagConversation:
+		f.Conversation = string(value)
+	case tagDelivery:
+		f.Delivery = true
+		return true, len(value) == 0
+	case tagRedelivered:
+		f.Redelivered = true
+		return true, len(value) == 0
+	case tagDerivedFrom:
+		if len(value) != 32 {
+			return true, false
+		}
+		f.DerivedFrom = new([32]byte(value))
+	case tagKeyed:
+		const flagAt = len(SecretID{})
+		if len(value) != keyedSize || value[flagAt] > 1 {
+			return true, false
+		}
+		f.Keyed = &Keyed{Secret: SecretID(value), Digest: value[flagAt] == 1, Levels: binary.BigEndian.Uint32(value[flagAt+1:])}
+	default:
+		return false, false
+	}
+	return true, len(value) > 0
+}

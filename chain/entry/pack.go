@@ -1,0 +1,181 @@
+package entry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/counterfoil/counterfoil/internal/topic"
+)
+
+// A batch travels packed, because consensus hashes, sends and stores each of its
+// bytes several times. Numbers are varints as in encoding/binary.
+//
+//	packed   = count bytes item*
+//	item     = 0x00 length claim
+//	         | 0x01 digest(32) size delta topic:ref fields:ref
+//	         | 0x02 digest(32) size delta topic:ref fields:ref signer:ref seq hash(32)
+//	ref      = 0 shared length suffix | n
+//
+// Delta is the signed distance from the previous message's time. Topics, fields
+// and signers (key and run) each have a table: a ref either adds a string, which
+// shares a prefix with the table's last, or names the table's nth. Nothing signs
+// the packed form, and the log does not keep it.
+const (
+	itemPlain = iota
+	itemUnsigned
+	itemSigned
+)
+
+// Pack returns the batch in the form in which it is sent to the ledger.
+func (b *Batch) Pack() []byte {
+	out := make([]byte, 0, len(b.claims)/2+16)
+	out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(b.count)), uint64(len(b.claims)))
+	var topics, fields, signers packTable
+	var lastSeen int64
+	for c := range b.All() {
+		if c.Kind() != KindMessage {
+			out = append(binary.AppendUvarint(append(out, itemPlain), uint64(len(c))), c...)
+			continue
+		}
+		signature, item := c.Signature(), byte(itemUnsigned)
+		if signature != nil {
+			item = itemSigned
+		}
+		seen := int64(binary.BigEndian.Uint64(c[seenAt:]))
+		out = append(append(out, item), c[digestAt:sizeAt]...)
+		out = binary.AppendUvarint(out, binary.BigEndian.Uint64(c[sizeAt:]))
+		out = binary.AppendVarint(out, seen-lastSeen)
+		out = fields.appendRef(topics.appendRef(out, c.Topic()), c.fields())
+		if signature != nil {
+			out = signers.appendRef(out, signature[:signerSize])
+			out = binary.AppendUvarint(out, binary.BigEndian.Uint64(signature[signerSize:]))
+			out = append(out, signature[signerSize+8:]...)
+		}
+		lastSeen = seen
+	}
+	return out
+}
+
+type packTable struct {
+	refs map[string]uint64
+	last []byte
+}
+
+func (t *packTable) appendRef(out, s []byte) []byte {
+	if ref, ok := t.refs[string(s)]; ok {
+		return binary.AppendUvarint(out, ref)
+	}
+	if t.refs == nil {
+		t.refs = map[string]uint64{}
+	}
+	t.refs[string(s)] = uint64(len(t.refs) + 1)
+	shared := 0
+	for shared < min(len(s), len(t.last)) && s[shared] == t.last[shared] {
+		shared++
+	}
+	t.last = s
+	out = binary.AppendUvarint(append(out, 0), uint64(shared))
+	return append(binary.AppendUvarint(out, uint64(len(s)-shared)), s[shared:]...)
+}
+
+// Unpack reverses Pack and checks every claim. Its memory is bounded by
+// MaxBatchBytes, whatever it is given.
+func Unpack(packed []byte) (*Batch, error) {
+	u := unpacker{reader: reader{rest: packed}}
+	count, size := u.uvarint(), u.uvarint()
+	switch {
+	case u.short || count == 0:
+		return nil, errors.New("the batch is empty")
+	case count > MaxBatchClaims || size > MaxBatchBytes || len(packed) > MaxPackedBytes:
+		return nil, ErrBatchFull
+	}
+	u.batch = &Batch{claims: make([]byte, 0, size)}
+	for i := range count {
+		if err := u.item(); err != nil {
+			return nil, fmt.Errorf("claim %d of the batch: %w", i, err)
+		}
+	}
+	if len(u.rest) > 0 || uint64(u.batch.Size()) != size {
+		return nil, errors.New("the batch is not of the size that it states")
+	}
+	return u.batch, nil
+}
+
+type unpacker struct {
+	reader
+	batch                   *Batch
+	topics, fields, signers [][]byte
+	seen                    int64
+	err                     error
+}
+
+func (u *unpacker) item() error {
+	item := u.byte()
+	if item == itemPlain {
+		return u.batch.AddEncoded(u.bytes(u.uvarint()))
+	}
+	if item > itemSigned {
+		return fmt.Errorf("item type %d: %w", item, ErrNewer)
+	}
+	c := append(append(u.batch.claims, 0, 0, byte(KindMessage)), u.fixed(32)...)
+	c = binary.BigEndian.AppendUint64(c, u.uvarint())
+	u.seen += u.varint()
+	c = binary.BigEndian.AppendUint64(c, uint64(u.seen))
+	c = appendText16(c, u.ref(&u.topics, checkTopic))
+	fields := u.ref(&u.fields, checkFields)
+	if item == itemUnsigned {
+		c = append(c, 0)
+	} else {
+		c = append(append(c, 1), u.ref(&u.signers, checkSigner)...)
+		c = append(binary.BigEndian.AppendUint64(c, u.uvarint()), u.fixed(32)...)
+	}
+	if u.short {
+		return errTruncated
+	}
+	if u.err != nil {
+		return u.err
+	}
+	if err := checkSeen(u.seen); err != nil {
+		return err
+	}
+	return u.batch.accept(append(c, fields...))
+}
+
+// ref reads a reference into table. A string is checked once, as it is added.
+func (u *unpacker) ref(table *[][]byte, check func([]byte) error) []byte {
+	n := u.uvarint()
+	if n > uint64(len(*table)) {
+		u.err = errors.New("it refers to a string that the batch has not given")
+		return nil
+	}
+	if n > 0 {
+		return (*table)[n-1]
+	}
+	var last []byte
+	if len(*table) > 0 {
+		last = (*table)[len(*table)-1]
+	}
+	shared, suffix := u.uvarint(), u.bytes(u.uvarint())
+	if shared > uint64(len(last)) {
+		u.err = errors.New("it shares more than the previous string has")
+		return nil
+	}
+	s := append(last[:shared:shared], suffix...)
+	if err := check(s); err != nil {
+		u.err = err
+		return nil
+	}
+	*table = append(*table, s)
+	return s
+}
+
+func checkTopic(s []byte) error  { return topic.Check(string(s)) }
+func checkFields(s []byte) error { return new(Fields).parse(s, true) }
+
+func checkSigner(s []byte) error {
+	if len(s) != signerSize {
+		return fmt.Errorf("a key and run have %d bytes, not %d", signerSize, len(s))
+	}
+	return nil
+}
