@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// dialTimeout bounds the making of a connection, handshakes included.
+const dialTimeout = 30 * time.Second
+
+// An Endpoint says where a broker is and how to log in.
+type Endpoint struct {
+	// URL is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST or mqtt[s]://USER:PASSWORD@HOST:PORT.
+	URL string
+	// Password, if set, stands in for the one in the URL.
+	Password string
+	// TLS is for amqps and mqtts; nil trusts the system's authorities. With a
+	// client certificate and no user in the URL, the certificate logs in.
+	TLS *tls.Config
+}
+
+var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1883", "mqtts": "8883"}
+
+// ErrRefused is matched by the error of a broker that answered and turned the
+// login away, or whose certificate is not trusted. Trying again is unlikely to help.
+var ErrRefused = errors.New("refused")
+
+// Check says what is wrong with the endpoint, without using the network.
+func (e Endpoint) Check() error {
+	_, err := e.parse()
+	return err
+}
+
+// IsMQTT tells an MQTT endpoint from an AMQP one.
+func (e Endpoint) IsMQTT() bool { return strings.HasPrefix(strings.ToLower(e.URL), "mqtt") }
+
+// String returns the URL without its credentials.
+func (e Endpoint) String() string { return Redact(e.URL) }
+
+// Redact returns a URL without its user, password and query, for logs and the
+// ledger. It is safe on malformed URLs, which is when it matters most.
+func Redact(raw string) string {
+	scheme, rest, found := strings.Cut(raw, "://")
+	if !found || strings.ContainsAny(scheme, ":@") {
+		return "(not a URL)"
+	}
+	rest = rest[strings.LastIndexByte(rest, '@')+1:]
+	rest, _, _ = strings.Cut(rest, "?")
+	return scheme + "://" + rest
+}
+
+func (e Endpoint) parse() (*url.URL, error) {
+	u, err := url.Parse(e.URL) // Its error would quote the password.
+	if err != nil || strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
+		return nil, fmt.Errorf("broker URL %q is malformed: write amqp://USER:PASSWORD@HOST:PORT/VHOST or mqtt://HOST:PORT, with any / ? # @ %% in the password or vhost percent-encoded", e)
+	}
+	port, known := defaultPorts[u.Scheme]
+	switch {
+	case !known || u.Hostname() == "":
+		return nil, fmt.Errorf("broker URL %q must start with amqp://, amqps://, mqtt:// or mqtts://, and name a host", e)
+	case e.TLS != nil && !secure(u):
+		return nil, fmt.Errorf("TLS is configured, but %s would connect in the clear: write %ss://", e, u.Scheme)
+	case e.Password != "" && u.User.Username() == "":
+		return nil, fmt.Errorf("a password is given, but %s names no user: write %s://USER@HOST", e, u.Scheme)
+	}
+	if u.Port() == "" {
+		u.Host = net.JoinHostPort(u.Hostname(), port)
+	}
+	if e.Password != "" {
+		u.User = url.UserPassword(u.User.Username(), e.Password)
+	}
+	return u, nil
+}
+
+func secure(u *url.URL) bool { return strings.HasSuffix(u.Scheme, "s") }
+
+// connect opens the socket, inside TLS if the scheme asks for it.
+func (e Endpoint) connect(ctx context.Context, u *url.URL) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	if !secure(u) {
+		return dialer.DialContext(ctx, "tcp", u.Host)
+	}
+	conn, err := (&tls.Dialer{NetDialer: dialer, Config: e.TLS}).DialContext(ctx, "tcp", u.Host)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return nil, fmt.Errorf("%w its certificate (%v): name the authority that issued it", ErrRefused, err)
+	}
+	return conn, err
+}
+
+// Credentials returns the user and password that the endpoint logs in with.
+func (e Endpoint) Credentials() (user, password string) {
+	u, err := e.parse()
+	if err != nil {
+		return "", ""
+	}
+	password, _ = u.User.Password()
+	return u.User.Username(), password
+}

@@ -1,0 +1,97 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/url"
+	"strings"
+
+	"github.com/eclipse/paho.golang/packets"
+	"github.com/eclipse/paho.golang/paho"
+	"github.com/eclipse/paho.golang/paho/session/state"
+)
+
+// receiveMaximum is how many unacknowledged messages the broker may send. The
+// library reads that many ahead, whatever their size.
+const receiveMaximum = 32
+
+type mqtt5 struct {
+	client *paho.Client
+}
+
+// lateAcks leaves acknowledgements to Delivery.Ack. The library's own manual
+// mode sends them on a timer, which would cap the rate and lose the last few.
+type lateAcks struct{ *state.State }
+
+func (lateAcks) Ack(*packets.Publish) error { return nil }
+
+func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
+	session := state.NewInMemory()
+	context.AfterFunc(c.life, func() { _ = session.Close() })
+	client := paho.NewClient(paho.ClientConfig{
+		Conn: packets.NewThreadSafeConn(c.socket), Session: lateAcks{session}, PacketTimeout: 2 * keepAlive,
+		OnClientError: c.end,
+		OnServerDisconnect: func(d *paho.Disconnect) {
+			c.end(fmt.Errorf("the broker disconnected: %s", d.Packet().Reason()))
+		},
+		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
+			o.OnMessage(fromMQTT5(r.Packet, session))
+			return true, nil
+		}},
+	})
+	c.session = mqtt5{client}
+	password, hasPassword := u.User.Password()
+	connect := &paho.Connect{
+		ClientID: o.ClientID, CleanStart: !o.Persistent, KeepAlive: uint16(keepAlive.Seconds()),
+		Username: u.User.Username(), UsernameFlag: u.User != nil, Password: []byte(password), PasswordFlag: hasPassword,
+		// Without RequestProblemInfo, some brokers strip user properties.
+		Properties: &paho.ConnectProperties{ReceiveMaximum: new(uint16(receiveMaximum)), RequestProblemInfo: true},
+	}
+	if o.Persistent {
+		connect.Properties.SessionExpiryInterval = new(uint32(math.MaxUint32))
+	}
+	answer, err := client.Connect(ctx, connect)
+	if answer != nil && (answer.ReasonCode == packets.ConnackBadUsernameOrPassword || answer.ReasonCode == packets.ConnackNotAuthorized) {
+		return fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
+	}
+	if err != nil {
+		return fmt.Errorf("connecting with MQTT 5, which not every broker speaks: %w", err)
+	}
+	c.Resumed = answer.SessionPresent
+	return nil
+}
+
+func fromMQTT5(p *paho.Publish, session *state.State) Delivery {
+	d := Delivery{Name: p.Topic, Body: p.Payload, Redelivered: p.Duplicate(), Retained: p.Retain}
+	if p.Properties != nil {
+		d.Signature = strings.TrimSpace(p.Properties.User.Get(SignatureHeader))
+	}
+	stub := &packets.Publish{PacketID: p.PacketID, QoS: p.QoS} // Ack must not keep the body alive.
+	d.Ack = func() error {
+		if stub.QoS == 0 {
+			return nil
+		}
+		return session.Ack(stub)
+	}
+	return d
+}
+
+func (s mqtt5) subscribe(ctx context.Context, filter string) (byte, error) {
+	answer, err := s.client.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: filter, QoS: 1}}})
+	if answer == nil || len(answer.Reasons) == 0 {
+		return 0, err
+	}
+	return answer.Reasons[0], err
+}
+
+func (s mqtt5) publish(ctx context.Context, name string, body []byte, properties map[string]string) error {
+	p := &paho.Publish{Topic: name, QoS: 1, Payload: body, Properties: new(paho.PublishProperties)}
+	for key, value := range properties {
+		p.Properties.User.Add(key, value)
+	}
+	_, err := s.client.Publish(ctx, p)
+	return err
+}
+
+func (s mqtt5) disconnect() { _ = s.client.Disconnect(new(paho.Disconnect)) }
