@@ -1,0 +1,160 @@
+package receipt
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/pki"
+)
+
+// A Code names the cause of a verdict. Codes are stable, so scripts may test them.
+type Code string
+
+// The causes. Only the first two are a yes.
+const (
+	Verified       Code = "verified"
+	LoggedUnsigned Code = "logged-unsigned"
+
+	BadSignature     Code = "bad-signature"
+	UnknownKey       Code = "unknown-key"
+	KeyRevoked       Code = "key-revoked"
+	KeyExpired       Code = "key-expired"
+	KeyNotYetValid   Code = "key-not-yet-valid"
+	KeyWrongPurpose  Code = "key-wrong-purpose"
+	MemberSuspended  Code = "member-suspended"
+	WrongTopic       Code = "wrong-topic"
+	NoRight          Code = "no-right"
+	NotLogged        Code = "not-logged"
+	OtherBytes       Code = "other-bytes"
+	SecretNeeded     Code = "secret-needed"
+	TooFewValidators Code = "too-few-validators"
+	AnotherLedger    Code = "another-ledger"
+	Retired          Code = "retired-validators"
+	Damaged          Code = "damaged-receipt"
+	NewerFormat      Code = "newer-format"
+)
+
+var words = map[Code]string{
+	Verified:         "verified",
+	LoggedUnsigned:   "logged but unsigned",
+	BadSignature:     "bad signature",
+	UnknownKey:       "unknown key",
+	KeyRevoked:       "key revoked when logged",
+	KeyExpired:       "key expired when logged",
+	KeyNotYetValid:   "key not yet valid when logged",
+	KeyWrongPurpose:  "key has the wrong purpose",
+	MemberSuspended:  "member suspended when logged",
+	WrongTopic:       "signed for another topic",
+	NoRight:          "signer has no right to the topic",
+	NotLogged:        "not on the ledger",
+	OtherBytes:       "receipt for other bytes",
+	SecretNeeded:     "secret needed",
+	TooFewValidators: "too few validators",
+	AnotherLedger:    "another ledger",
+	Retired:          "vouched only by retired validators",
+	Damaged:          "damaged receipt",
+	NewerFormat:      "newer format",
+}
+
+// Words returns the cause as people read it.
+func (c Code) Words() string {
+	if w, ok := words[c]; ok {
+		return w
+	}
+	return string(c)
+}
+
+// Verdict returns a verdict of this cause that carries no facts, for callers
+// that find a cause without a receipt, such as a lookup that finds nothing.
+func (c Code) Verdict(detail string) Verdict {
+	return Verdict{Code: c, Reason: c.Words() + ": " + detail}
+}
+
+var standingCodes = map[entry.Standing]Code{
+	entry.Good:         Verified,
+	entry.Unsigned:     LoggedUnsigned,
+	entry.UnknownKey:   UnknownKey,
+	entry.Revoked:      KeyRevoked,
+	entry.Expired:      KeyExpired,
+	entry.NotYetValid:  KeyNotYetValid,
+	entry.WrongPurpose: KeyWrongPurpose,
+	entry.Suspended:    MemberSuspended,
+	entry.NoRight:      NoRight,
+}
+
+// CodeOf returns the verdict on a sound signature by a key of this standing.
+// A standing that this version does not know is never a yes.
+func CodeOf(s entry.Standing) Code {
+	if code, ok := standingCodes[s]; ok {
+		return code
+	}
+	return NewerFormat
+}
+
+// A Verdict says whether a message can be relied on, and why. Whatever was not
+// proved about the message in hand is zero.
+type Verdict struct {
+	Code Code `json:"code"`
+	// Reason is one line for people. It begins with the code's words.
+	Reason string `json:"reason"`
+
+	// The sighting is set once the entry is proved to be about these bytes.
+	// That they were seen on Topic is the observer's word.
+	Ledger   string    `json:"ledger,omitzero"`
+	Index    uint64    `json:"index,omitzero"`
+	Logged   time.Time `json:"logged,omitzero"`
+	Observer string    `json:"observer,omitzero"`
+	Topic    string    `json:"topic,omitzero"`
+
+	// The signer is set once the signature is proved to be by a registered key,
+	// even if the verdict is that the key was not good.
+	Subject string    `json:"subject,omitzero"`
+	Member  string    `json:"member,omitzero"`
+	Key     pki.KeyID `json:"key,omitzero"`
+	// Signed is by the signer's own clock.
+	Signed time.Time `json:"signed,omitzero"`
+	Run    pki.RunID `json:"run,omitzero"`
+	Seq    uint64    `json:"seq,omitzero"`
+	// Source is set if the signer is a gateway, which vouches in a device's
+	// stead. It is the topic on which the gateway says it took the payload.
+	Source string `json:"source,omitzero"`
+	// Payload is what was signed. It is set only if the code is Verified.
+	Payload []byte `json:"-"`
+
+	// Secret names the secret that the entry is keyed with, if it is not in hand.
+	Secret entry.SecretID `json:"secret,omitzero"`
+	// Difference is set if a [NearMiss] of the message is what was logged.
+	Difference string `json:"difference,omitzero"`
+	// CompromisedSince is for callers that can ask the ledger about the key today.
+	// No receipt can prove or disprove it, so Verify leaves it zero.
+	CompromisedSince time.Time `json:"compromised_since,omitzero"`
+}
+
+// OK reports whether the message was logged and nothing speaks against it. That
+// includes unsigned messages, which anyone may have sent: a caller that needs to
+// know the sender must compare Code with Verified.
+func (v Verdict) OK() bool { return v.Code == Verified || v.Code == LoggedUnsigned }
+
+func (v Verdict) String() string { return v.Reason }
+
+// because returns v with its cause.
+func (v Verdict) because(code Code, format string, args ...any) Verdict {
+	v.Code, v.Reason = code, code.Words()+": "+fmt.Sprintf(format, args...)
+	return v
+}
+
+// An Error says why a receipt, a checkpoint or a handover proves nothing.
+type Error struct {
+	Code   Code
+	Detail string
+}
+
+func fail(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Verdict().Reason }
+
+// Verdict returns the error as the verdict on a message.
+func (e *Error) Verdict() Verdict { return e.Code.Verdict(e.Detail) }
