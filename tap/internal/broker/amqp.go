@@ -65,7 +65,8 @@ func dialAMQP(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP
 		return nil, err
 	}
 	if budget > 0 {
-		c.gate = newGate(c.socket, budget)
+		c.gate = newGate(c.socket, amqpFraming, budget)
+		c.gate.patience = 2 * heartbeat
 		c.socket = c.gate
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)

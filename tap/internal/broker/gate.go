@@ -7,14 +7,17 @@ import (
 	"time"
 )
 
-// A gate bounds the memory of an AMQP consumer. The client library queues all
-// that the broker sends, and the broker sends a prefetch count of messages
+// A gate bounds the memory of a consumer. The client libraries queue all that
+// the broker sends, and the broker sends its window's count of messages
 // whatever their size. So the gate watches the frames go by, and leaves the rest
 // in the broker while the messages let in and not yet released exceed a budget.
 // One message is always let in whole, however large.
 type gate struct {
 	net.Conn
-	budget int64
+	framing framing
+	budget  int64
+	// patience renews the read deadline, for a library that sets one.
+	patience time.Duration
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -22,18 +25,32 @@ type gate struct {
 	read    int64   // Bytes so far.
 	held    []int64 // Where in the stream each unreleased message began.
 
-	// A frame is a type, a channel, a length, a payload and an end mark.
-	head []byte
-	skip int64
+	head []byte // Of the frame being read.
+	skip int64  // What is left of it.
 }
 
-const (
-	frameHeadSize      = 7
-	frameContentHeader = 2 // Each message has exactly one.
-)
+// A framing reads the start of a frame. Once it has enough, it says how many
+// more bytes the frame has, and whether it is one that each message has one of.
+type framing func(head []byte) (rest int64, message, enough bool)
 
-func newGate(conn net.Conn, budget int64) *gate {
-	g := &gate{Conn: conn, budget: budget}
+// An AMQP frame is a type, a channel, a length, a payload and an end mark.
+func amqpFraming(head []byte) (int64, bool, bool) {
+	const contentHeader = 2
+	if len(head) < 7 {
+		return 0, false, false
+	}
+	return int64(binary.BigEndian.Uint32(head[3:])) + 1, head[0] == contentHeader, true
+}
+
+// An MQTT packet is a type, a length of up to four bytes and a payload.
+func mqttFraming(head []byte) (int64, bool, bool) {
+	const publish = 3
+	length, n := binary.Uvarint(head[1:])
+	return int64(length), head[0]>>4 == publish, n > 0 || len(head) == 5
+}
+
+func newGate(conn net.Conn, f framing, budget int64) *gate {
+	g := &gate{Conn: conn, framing: f, budget: budget}
 	g.changed.L = &g.mu
 	return g
 }
@@ -45,8 +62,8 @@ func (g *gate) Read(p []byte) (int, error) {
 		g.changed.Wait()
 	}
 	g.mu.Unlock()
-	if waited { // The silence was ours, so it must not count against the broker.
-		_ = g.SetReadDeadline(time.Now().Add(2 * heartbeat))
+	if waited && g.patience > 0 { // The silence was ours, so it must not count against the broker.
+		_ = g.SetReadDeadline(time.Now().Add(g.patience))
 	}
 	n, err := g.Conn.Read(p)
 	g.mu.Lock()
@@ -57,18 +74,16 @@ func (g *gate) Read(p []byte) (int, error) {
 
 func (g *gate) scan(data []byte) {
 	for len(data) > 0 {
-		n := int(min(g.skip, int64(len(data))))
-		g.skip -= int64(n)
-		if n == 0 {
-			n = min(frameHeadSize-len(g.head), len(data))
-			g.head = append(g.head, data[:n]...)
+		if n := min(g.skip, int64(len(data))); n > 0 {
+			data, g.read, g.skip = data[n:], g.read+n, g.skip-n
+			continue
 		}
-		data, g.read = data[n:], g.read+int64(n)
-		if len(g.head) == frameHeadSize {
-			if g.head[0] == frameContentHeader {
+		data, g.read, g.head = data[1:], g.read+1, append(g.head, data[0])
+		if rest, message, enough := g.framing(g.head); enough {
+			g.skip, g.head = rest, g.head[:0]
+			if message {
 				g.held = append(g.held, g.read)
 			}
-			g.skip, g.head = int64(binary.BigEndian.Uint32(g.head[3:]))+1, g.head[:0]
 		}
 	}
 }

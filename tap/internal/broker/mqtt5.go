@@ -12,9 +12,12 @@ import (
 	"github.com/eclipse/paho.golang/paho/session/state"
 )
 
-// receiveMaximum is how many unacknowledged messages the broker may send. The
-// library reads that many ahead, whatever their size.
-const receiveMaximum = 32
+const (
+	// receiveMaximum is how many unacknowledged messages the broker may send.
+	receiveMaximum = 1024
+	// readAhead bounds the bytes of those that wait for OnMessage.
+	readAhead = 16 << 20
+)
 
 type mqtt5 struct {
 	client *paho.Client
@@ -28,15 +31,20 @@ func (lateAcks) Ack(*packets.Publish) error { return nil }
 
 func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
 	session := state.NewInMemory()
-	context.AfterFunc(c.life, func() { _ = session.Close() })
+	gate := newGate(c.socket, mqttFraming, readAhead)
+	context.AfterFunc(c.life, func() {
+		_ = gate.Close()
+		_ = session.Close()
+	})
 	client := paho.NewClient(paho.ClientConfig{
-		Conn: packets.NewThreadSafeConn(c.socket), Session: lateAcks{session}, PacketTimeout: 2 * keepAlive,
+		Conn: packets.NewThreadSafeConn(gate), Session: lateAcks{session}, PacketTimeout: 2 * keepAlive,
 		OnClientError: c.end,
 		OnServerDisconnect: func(d *paho.Disconnect) {
 			c.end(fmt.Errorf("the broker disconnected: %s", d.Packet().Reason()))
 		},
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
 			o.OnMessage(fromMQTT5(r.Packet, session))
+			gate.release()
 			return true, nil
 		}},
 	})

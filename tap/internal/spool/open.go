@@ -1,0 +1,174 @@
+package spool
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/counterfoil/counterfoil/internal/disk"
+)
+
+const (
+	format = 1
+
+	labelName     = "spool.json"
+	cursorName    = "cursor"
+	segmentSuffix = ".claims"
+
+	startAfresh = "keep the directory as evidence, and give the tap a new one"
+)
+
+// A label says whose spool a directory is. It never changes.
+type label struct {
+	Format int    `json:"format"`
+	Ledger string `json:"ledger"`
+	Name   string `json:"name"`
+}
+
+// Open opens the spool for a ledger in dir, making it if there is none. It is
+// Full while limit bytes or more are not yet on the ledger.
+func Open(dir, ledger string, limit int64) (*Spool, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	unlock, err := disk.Lock(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Spool{dir: dir, limit: limit, unlock: unlock, changed: make(chan struct{})}
+	if err := s.load(ledger); err != nil {
+		return nil, errors.Join(err, s.release())
+	}
+	return s, nil
+}
+
+func (s *Spool) load(ledger string) (err error) {
+	if err := s.listSegments(); err != nil {
+		return err
+	}
+	if err := s.readLabel(ledger); err != nil {
+		return err
+	}
+	if s.cursorFile, err = os.OpenFile(filepath.Join(s.dir, cursorName), os.O_RDWR, 0); err != nil {
+		return fmt.Errorf("%w: %s", err, startAfresh)
+	}
+	if s.cursor, err = readCursor(s.cursorFile); err != nil {
+		return err
+	}
+	s.unclean, s.logged = s.cursor.Running, s.cursor.From
+	if err := s.recoverTail(); err != nil {
+		return err
+	}
+	running := s.cursor
+	running.Running = true
+	return s.save(running)
+}
+
+func (s *Spool) listSegments() error {
+	files, err := os.ReadDir(s.dir) // Sorted, and the names are of one width.
+	for _, f := range files {
+		digits, _ := strings.CutSuffix(f.Name(), segmentSuffix)
+		if at, err := strconv.ParseInt(digits, 10, 64); err == nil && f.Name() == filepath.Base(s.segmentPath(at)) {
+			s.segments = append(s.segments, at)
+		}
+	}
+	return err
+}
+
+func (s *Spool) segmentPath(at int64) string {
+	return filepath.Join(s.dir, fmt.Sprintf("%019d%s", at, segmentSuffix))
+}
+
+func (s *Spool) readLabel(ledger string) error {
+	path := filepath.Join(s.dir, labelName)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) && len(s.segments) == 0 {
+		return s.create(ledger)
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &s.label) // Leniently: a newer format must get as far as its number.
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s is unreadable (%v): %s", path, err, startAfresh)
+	case s.label.Format > format:
+		return fmt.Errorf("%s is a spool of format %d, and this program knows format %d: upgrade it", s.dir, s.label.Format, format)
+	case s.label.Format != format || s.label.Name == "":
+		return fmt.Errorf("%s does not describe a spool: %s", path, startAfresh)
+	case s.label.Ledger != ledger:
+		return fmt.Errorf("%s is a spool for another ledger, %q, not %q: use that ledger's trust file, or another directory", s.dir, s.label.Ledger, ledger)
+	}
+	return nil
+}
+
+// create writes the label last, so a crash leaves a directory that counts as new.
+func (s *Spool) create(ledger string) error {
+	s.label = label{Format: format, Ledger: ledger, Name: strings.ToLower(rand.Text()[:12])}
+	data, err := json.Marshal(s.label)
+	if err != nil {
+		return err
+	}
+	if err := disk.Replace(filepath.Join(s.dir, cursorName), newCursorFile(), 0o600); err != nil {
+		return err
+	}
+	if err := disk.WriteNew(filepath.Join(s.dir, labelName), append(data, '\n'), 0o600); err != nil {
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(filepath.Clean(s.dir)))
+}
+
+// recoverTail drops whatever follows the last intact record. That is a write
+// that never returned, so the broker still has its messages.
+func (s *Spool) recoverTail() (err error) {
+	if s.end = s.cursor.To; len(s.segments) == 0 {
+		return nil
+	}
+	base := s.segments[len(s.segments)-1]
+	data, err := os.ReadFile(s.segmentPath(base))
+	if err != nil {
+		return err
+	}
+	// What was once cut was once whole. If it is not now, Next reports the damage.
+	size := max(s.cursor.To-base, 0)
+	for f, ok := find(data, base, 0); ok; f, ok = find(data, base, f.to) {
+		size = max(size, int64(f.to))
+	}
+	if s.tail, err = os.OpenFile(s.segmentPath(base), os.O_WRONLY, 0); err != nil {
+		return err
+	}
+	if err := s.tail.Truncate(size); err != nil {
+		return err
+	}
+	s.tailAt, s.end, s.torn = base, base+size, max(int64(len(data))-size, 0)
+	// A killed process may have left records that are intact but only in memory.
+	if err := s.tail.Sync(); err != nil {
+		return err
+	}
+	return disk.SyncDir(s.dir)
+}
+
+// Close records a clean stop. Nothing else may be using the spool.
+func (s *Spool) Close() error {
+	if s.broken != nil {
+		return s.release()
+	}
+	stopped := s.cursor
+	stopped.Running = false
+	return errors.Join(s.save(stopped), s.release())
+}
+
+// release lets go of the directory and records nothing, as a crash does.
+func (s *Spool) release() error {
+	for _, f := range []*os.File{s.tail, s.cursorFile} {
+		if f != nil {
+			_ = f.Close() // Every write has been synced.
+		}
+	}
+	return s.unlock()
+}
