@@ -26,8 +26,8 @@ const maxProof = 64
 type format struct{ id, name string }
 
 var (
-	receiptFormat = format{"counterfoil-receipt", "receipt"}
-	trustFormat   = format{"counterfoil-trust", "trust file"}
+	receiptFormat = format{"foil-receipt", "receipt"}
+	trustFormat   = format{"foil-trust", "trust file"}
 )
 
 const formatVersion = "1"
@@ -147,7 +147,7 @@ func (f format) clean(data []byte) ([]byte, error) {
 }
 
 var (
-	formatMember = regexp.MustCompile(`"format"\s*:\s*"(counterfoil-receipt|counterfoil-trust)\\?/([1-9][0-9]{0,8})"`)
+	formatMember = regexp.MustCompile(`"format"\s*:\s*"(foil-receipt|foil-trust)\\?/([1-9][0-9]{0,8})"`)
 	policyQuorum = regexp.MustCompile(`(?m)^quorum \S+$`)
 )
 

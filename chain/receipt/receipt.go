@@ -9,7 +9,7 @@
 // A receipt is a JSON file, in which bytes are base64:
 //
 //	{
-//	  "format": "counterfoil-receipt/1",
+//	  "format": "foil-receipt/1",
 //	  "index": 4, "entry": "AQYAAAGb…", "proof": ["p0Jk…", "5hUQ…"],
 //	  "checkpoint": "example/5f0c…\n6\nCsUY…\n\n\u2014 factory Az3g…\n…",
 //	  "key": {"index": 2, "entry": "AQQAAAGb…", "proof": ["Xwg/…", "vBoG…"]}

@@ -1,0 +1,73 @@
+package offline
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/internal/strictjson"
+)
+
+// Print writes a verdict: as JSON, or its reason and then a line for each fact.
+func Print(w io.Writer, v receipt.Verdict, asJSON bool) error {
+	text := describe(v)
+	if asJSON {
+		var err error
+		if text, err = strictjson.MarshalIndent(v); err != nil {
+			return err
+		}
+	}
+	_, err := w.Write(text)
+	return err
+}
+
+func describe(v receipt.Verdict) []byte {
+	text := []byte(Printable(v.Reason) + "\n")
+	fact := func(name, format string, args ...any) {
+		text = fmt.Appendf(text, "  %-8s %s\n", name, Printable(fmt.Sprintf(format, args...)))
+	}
+	if v.Subject != "" {
+		role := "signer"
+		if v.Source != "" {
+			role = "gateway"
+		}
+		fact(role, "%s, of member %s", v.Subject, v.Member)
+		fact("key", "%s", v.Key)
+		fact("signed", "%s by the signer's clock, number %d of run %s", stamp(v.Signed), v.Seq, v.Run)
+	}
+	if v.Source != "" {
+		fact("source", "%s", v.Source)
+	}
+	if v.Ledger != "" {
+		fact("topic", "%s", v.Topic)
+		fact("logged", "%s by %s, as entry %d", stamp(v.Logged), v.Observer, v.Index)
+		fact("ledger", "%s", v.Ledger)
+	}
+	switch since := v.CompromisedSince; {
+	case since.IsZero():
+	case v.Logged.Before(since):
+		fact("note", "the key is reported compromised since %s, after this was logged", stamp(since))
+	default:
+		fact("WARNING", "the key is reported compromised since %s, before this was logged", stamp(since))
+	}
+	return text
+}
+
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Printable escapes whatever a terminal would obey or hide rather than show.
+func Printable(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsGraphic(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return b.String()
+}
