@@ -100,7 +100,8 @@ func decodeRecord(number uint64, b []byte) (*record, bool) {
 
 // A frame of the entries file is a codec byte, the payload's length in four
 // bytes, and the payload: a compressed bundle. The length lets the file be
-// read without the database.
+// read without the database. S2 takes less than a third of the time of zstd at
+// its fastest, for a fifth more bytes.
 const (
 	frameHeader = 5
 	maxFrame    = 2 * bundleWidth * MaxEntrySize

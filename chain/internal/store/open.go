@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
 	"math/bits"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -26,26 +28,25 @@ func create(disk vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
 	if _, err := disk.Stat(disk.PathJoin(dir, formatFile)); err == nil {
 		return nil, fmt.Errorf("creating the ledger's data in %s: %w", dir, fs.ErrExist)
 	}
-	if err := disk.MkdirAll(dir, 0o700); err != nil {
+	if err := disk.MkdirAll(disk.PathJoin(dir, stateDir), 0o700); err != nil {
 		return nil, err
 	}
 	s, err := openFiles(disk, dir, logger, true)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.initialise(); err != nil {
-		_ = s.Close()
-		return nil, fmt.Errorf("creating the ledger's data in %s: %w", dir, err)
+	if err := cmp.Or(s.initialise(), s.Close()); err != nil {
+		return nil, err
 	}
-	return s, nil
+	// A new database's first write-ahead log is of an older format, in which
+	// damage passes for a torn end. Opening it again starts another.
+	return open(disk, dir, logger)
 }
 
 // initialise writes FORMAT last, so a crash leaves a directory that Open
 // reports as empty and Create accepts.
 func (s *Store) initialise() error {
-	empty := tree{tail: newBundle(0)}
-	head := Head{Root: empty.root()}
-	fresh := encodeHead(head, 0)
+	fresh := encodeHead(Head{Root: new(tree).root()}, 0)
 	old, err := s.get(s.db, headKey)
 	if err != nil {
 		return err
@@ -63,11 +64,7 @@ func (s *Store) initialise() error {
 	if err := s.entries.Sync(); err != nil {
 		return err
 	}
-	if err := writeFormat(s.fuse, s.dir); err != nil {
-		return err
-	}
-	s.publish(empty, head)
-	return s.fuse.Err()
+	return errors.Join(writeFormat(s.fuse, s.dir), s.fuse.Err())
 }
 
 func writeFormat(disk vfs.FS, dir string) error {
@@ -153,17 +150,8 @@ func openFiles(disk vfs.FS, dir string, logger *slog.Logger, creating bool) (*St
 		bundles: newBundleCache(bundleCacheBytes), records: records,
 		versions: make(map[*version]struct{}),
 	}
-	options := databaseOptions(s.fuse, logger)
-	options.ErrorIfNotExists = !creating
-	s.db, err = pebble.Open(disk.PathJoin(dir, stateDir), options)
-	switch {
-	case err == nil:
-	case s.fuse.Err() != nil:
-		return nil, s.fuse.Err()
-	case pebble.IsCorruptionError(err), errors.Is(err, pebble.ErrDBDoesNotExist), errors.Is(err, fs.ErrNotExist):
-		return nil, s.damaged("%v", err)
-	default:
-		return nil, fmt.Errorf("opening the ledger's data in %s: %w", dir, err)
+	if err := s.openDatabase(logger, creating); err != nil {
+		return nil, err
 	}
 	// The database's lock is held from here on. A backup that a crash cut
 	// short would otherwise keep dead tables on disk for ever.
@@ -172,10 +160,31 @@ func openFiles(disk vfs.FS, dir string, logger *slog.Logger, creating bool) (*St
 		s.entries, err = s.fuse.OpenReadWrite(disk.PathJoin(dir, entriesFile), vfs.WriteCategoryUnspecified)
 	}
 	if err != nil {
-		_ = s.db.Close()
-		return nil, err
+		return nil, errors.Join(err, s.db.Close(), s.lock.Close())
 	}
 	return s, nil
+}
+
+func (s *Store) openDatabase(logger *slog.Logger, creating bool) (err error) {
+	path := s.fs.PathJoin(s.dir, stateDir)
+	if s.lock, err = pebble.LockDirectory(path, s.fuse); err != nil {
+		return fmt.Errorf("locking the ledger's data in %s, which another process may be using: %w", s.dir, err)
+	}
+	options := databaseOptions(s.fuse, logger)
+	options.Lock, options.ErrorIfNotExists = s.lock, !creating
+	if s.db, err = pebble.Open(path, options); err == nil {
+		return nil
+	}
+	_ = s.lock.Close()
+	if s.fuse.Err() != nil {
+		return s.fuse.Err()
+	}
+	// Pebble does not mark all the damage that it finds here. Whatever the
+	// system did not cause, the files' contents did.
+	if _, system := errors.AsType[syscall.Errno](err); system && !errors.Is(err, fs.ErrNotExist) {
+		return s.readError(err)
+	}
+	return s.damaged("%v", err)
 }
 
 func databaseOptions(disk *fuse, logger *slog.Logger) *pebble.Options {
@@ -183,8 +192,8 @@ func databaseOptions(disk *fuse, logger *slog.Logger) *pebble.Options {
 	options := &pebble.Options{
 		FS:     disk,
 		Logger: log,
-		// From this version on, damage inside the write-ahead log is told apart
-		// from a torn end. It is named so that no upgrade changes it unasked.
+		// This version tells damage inside the write-ahead log from a torn end.
+		// It is named so that no upgrade of Pebble changes it unasked.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		CacheSize:             blockCacheBytes,
 		MemTableSize:          memTableBytes,

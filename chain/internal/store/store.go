@@ -50,6 +50,7 @@ type Store struct {
 	dir     string
 	fs      vfs.FS
 	fuse    *fuse
+	lock    *pebble.Lock
 	db      *pebble.DB
 	entries vfs.File
 
@@ -106,7 +107,7 @@ func (s *Store) Close() error {
 	}
 	clear(s.versions)
 	s.mu.Unlock()
-	return errors.Join(append(errs, s.db.Close(), s.entries.Close(), s.fuse.Err())...)
+	return errors.Join(append(errs, s.entries.Close(), s.db.Close(), s.lock.Close(), s.fuse.Err())...)
 }
 
 // Head returns the newest commit.
