@@ -1,0 +1,55 @@
+GO ?= go
+PACKAGES ?= ./...
+TESTFLAGS ?=
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/counterfoil
+
+LINT_VERSION := v2.15.0
+LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+RABBITMQ4 := $(CACHE)/rabbitmq-4.2
+
+# The packages that run goroutines of their own or are shared between them.
+CONCURRENT := ./chain/... ./api/... ./tap/... ./networks/...
+
+export GO
+
+.PHONY: build test test-long test-race test-rabbitmq4 lint cross
+
+# Build foil and foil-verify into bin/.
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/...
+
+# Run the tests. Brokers that they need are installed, or their tests are listed as skipped.
+test:
+	@.ci/test -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+# The same, with the long runs.
+test-long:
+	@FOIL_LONG=1 .ci/test -timeout 2h $(TESTFLAGS) $(PACKAGES)
+
+# The concurrent packages under the race detector, which needs a C compiler.
+test-race:
+	@.ci/test -race -short -timeout 30m $(TESTFLAGS) $(CONCURRENT)
+
+# The broker side against RabbitMQ 4.2 in place of the system's.
+test-rabbitmq4: $(RABBITMQ4)/.installed
+	@FOIL_RABBITMQ=$(RABBITMQ4) .ci/test -timeout 20m $(TESTFLAGS) ./tap/...
+
+lint: $(LINT)
+	@unformatted=$$("$$($(GO) env GOROOT)/bin/gofmt" -l .) && [ -z "$$unformatted" ] || \
+		{ printf 'Run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; }
+	$(GO) vet $(PACKAGES)
+	$(LINT) run $(PACKAGES)
+
+# Check that the commands compile for the other systems.
+cross:
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./cmd/...
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./cmd/...
+
+$(LINT):
+	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(RABBITMQ4)/.installed:
+	@command -v micromamba >/dev/null || \
+		{ echo 'RabbitMQ 4.2 comes from conda-forge: install micromamba, then run this again.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge 'rabbitmq-server=4.2'
+	@touch $@
