@@ -14,7 +14,6 @@ package card
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -88,15 +87,7 @@ func ReadDraft(path string) (*Card, error) {
 
 // Marshal returns the card as its file holds it.
 func (c *Card) Marshal() ([]byte, error) {
-	compact, err := strictjson.Marshal(c)
-	if err != nil {
-		return nil, err
-	}
-	var out bytes.Buffer
-	if err := json.Indent(&out, compact, "", "  "); err != nil {
-		return nil, err
-	}
-	return append(out.Bytes(), '\n'), nil
+	return strictjson.MarshalIndent(c)
 }
 
 // Verify checks that the card is well formed and signed by every key on it.
