@@ -171,6 +171,9 @@ func TestAgainstModel(t *testing.T) {
 
 // Runs that just fill, or just overflow, each level of the tree.
 func TestEveryRecordOfEachRunSize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("large")
+	}
 	const square = blockItems * blockItems
 	for _, size := range []uint64{1, blockItems - 1, blockItems, blockItems + 1, bufferBlocks * blockItems, square, square + 1} {
 		records := make([]Record, size)
@@ -201,6 +204,9 @@ func (f countingFile) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func TestAPageOfAMillionRecordsSeeks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("large")
+	}
 	x := newIndex(t, vfs.NewMem(), standardShape)
 	const key, total, batch = 42, 1_200_000, 4000
 	records := make([]Record, batch)

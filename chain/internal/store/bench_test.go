@@ -66,3 +66,24 @@ func BenchmarkReceipt(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkOpen reports the cost of opening and closing logs of two lengths.
+func BenchmarkOpen(b *testing.B) {
+	dir := b.TempDir()
+	s, err := Create(dir, nil)
+	check(b, err)
+	entries := testEntries(0, 20_000)
+	for _, size := range []uint64{2_000_000, 20_000_000} {
+		for s.Head().Size < size {
+			commit(b, s, entries...)
+		}
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			for b.Loop() {
+				check(b, s.Close())
+				s, err = Open(dir, nil)
+				check(b, err)
+			}
+		})
+	}
+	check(b, s.Close())
+}

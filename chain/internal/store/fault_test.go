@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/counterfoil/counterfoil/chain/internal/faultfs"
+	"github.com/counterfoil/counterfoil/internal/testneed"
 )
 
 // history is what a run of the workload was told.
@@ -113,6 +114,9 @@ func (h history) recovers(disk vfs.FS) (err error) {
 func TestEveryStepFails(t *testing.T) {
 	for _, fault := range faultfs.Faults {
 		t.Run(string(fault), func(t *testing.T) {
+			if testing.Short() && fault != faultfs.Lost {
+				t.Skip("exhaustive")
+			}
 			t.Parallel()
 			for step := 1; ; step++ {
 				disk := faultfs.New()
@@ -138,13 +142,23 @@ func TestEveryStepFails(t *testing.T) {
 }
 
 // A power cut may keep any of the blocks and names that were not synced.
-func TestPowerCutKeepsSomeUnsyncedData(t *testing.T) {
+func TestPowerCutKeepsSomeUnsyncedData(t *testing.T) { cutPower(t, 1) }
+
+func TestManyPowerCuts(t *testing.T) {
+	testneed.Long(t)
+	cutPower(t, 30)
+}
+
+func cutPower(t *testing.T, cutsPerStep uint64) {
 	for step := 1; ; step++ {
 		disk := faultfs.New()
 		disk.Fail(step, faultfs.Dead)
 		h, _ := workload(disk)
-		if err := h.recovers(disk.Crash(50, uint64(step))); err != nil {
-			t.Fatalf("step %d, %s: %v", step, disk.Hit(), err)
+		for cut := range cutsPerStep {
+			if err := h.recovers(disk.Crash(50, uint64(step)<<32|cut)); err != nil {
+				t.Errorf("step %d, %s: %v", step, disk.Hit(), err)
+				break
+			}
 		}
 		if disk.Hit() == "" {
 			return
@@ -242,6 +256,13 @@ func damageable(t *testing.T) (*faultfs.FS, model) {
 	return disk, m
 }
 
+// newest returns the name of the database's last file of a kind.
+func newest(t *testing.T, disk vfs.FS, suffix string) string {
+	names, err := disk.List(testDir + "/" + stateDir)
+	check(t, err)
+	return slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, suffix) }))
+}
+
 // inspect opens a store and compares all of it with m.
 func inspect(disk vfs.FS, m model) error {
 	s, err := open(disk, testDir, nil)
@@ -254,9 +275,7 @@ func inspect(disk vfs.FS, m model) error {
 
 func TestDamageIsNeverServed(t *testing.T) {
 	disk, m := damageable(t)
-	names, err := disk.List(testDir + "/" + stateDir)
-	check(t, err)
-	table := names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") })]
+	table := newest(t, disk, ".sst")
 	for _, name := range []string{formatFile, entriesFile, stateDir + "/" + table} {
 		path := testDir + "/" + name
 		info, err := disk.Stat(path)
@@ -328,9 +347,7 @@ func TestDamageInsideTheWriteAheadLog(t *testing.T) {
 		commit(t, s, e)
 	}
 	disk = disk.Crash(0, 0)
-	names, err := disk.List(testDir + "/" + stateDir)
-	check(t, err)
-	log := names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".log") })]
+	log := newest(t, disk, ".log")
 	check(t, disk.Edit(testDir+"/"+stateDir+"/"+log, func(b []byte) []byte { b[5000] ^= 1; return b }))
 	wantError(t, inspect(disk, m), ErrDamaged)
 }

@@ -7,7 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/golang/snappy"
 	"golang.org/x/mod/sumdb/tlog"
 )
 
@@ -100,12 +100,12 @@ func decodeRecord(number uint64, b []byte) (*record, bool) {
 
 // A frame of the entries file is a codec byte, the payload's length in four
 // bytes, and the payload: a compressed bundle. The length lets the file be
-// read without the database. S2 takes less than a third of the time of zstd at
-// its fastest, for a fifth more bytes.
+// read without the database. Snappy takes about a quarter of the time of zstd
+// at its fastest, for a fifth more bytes.
 const (
 	frameHeader = 5
 	maxFrame    = 2 * bundleWidth * MaxEntrySize
-	codecS2     = 1
+	codecSnappy = 1
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -114,15 +114,15 @@ func checksum(frame []byte) uint32 { return crc32.Checksum(frame, castagnoli) }
 
 func appendFrame(dst, data []byte) []byte {
 	start := len(dst)
-	dst = slices.Grow(dst, frameHeader+s2.MaxEncodedLen(len(data)))
-	payload := s2.Encode(dst[start+frameHeader:cap(dst)], data)
-	dst = binary.BigEndian.AppendUint32(append(dst, codecS2), uint32(len(payload)))
+	dst = slices.Grow(dst, frameHeader+snappy.MaxEncodedLen(len(data)))
+	payload := snappy.Encode(dst[start+frameHeader:cap(dst)], data)
+	dst = binary.BigEndian.AppendUint32(append(dst, codecSnappy), uint32(len(payload)))
 	return dst[:len(dst)+len(payload)]
 }
 
 func decodeFrame(frame []byte) ([]byte, error) {
-	if frame[0] != codecS2 {
+	if frame[0] != codecSnappy {
 		return nil, errors.New("unknown codec")
 	}
-	return s2.Decode(nil, frame[frameHeader:])
+	return snappy.Decode(nil, frame[frameHeader:])
 }

@@ -63,8 +63,15 @@ func (f *fuse) openForWrite(open func() (vfs.File, error)) (vfs.File, error) {
 	return &fusedFile{file, f}, nil
 }
 
+// Create makes the name durable at once. Pebble creates a manifest, then a
+// marker that points to it, and only then syncs the directory, so a power cut
+// could otherwise keep the marker alone.
 func (f *fuse) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.openForWrite(func() (vfs.File, error) { return f.FS.Create(name, category) })
+	file, err := f.openForWrite(func() (vfs.File, error) { return f.FS.Create(name, category) })
+	if err != nil {
+		return nil, err
+	}
+	return file, f.attempt(func() error { return syncDir(f.FS, f.PathDir(name)) })
 }
 
 func (f *fuse) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {

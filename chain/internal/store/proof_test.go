@@ -42,6 +42,9 @@ func verifyConsistency(t *testing.T, s *Store, older, newer uint64, olderRoot, n
 
 // Every proof of every size, each asked for while that size is the newest.
 func TestEveryProofOfSmallLogs(t *testing.T) {
+	if testing.Short() {
+		t.Skip("exhaustive")
+	}
 	s := newStore(t, vfs.NewMem())
 	entries := testEntries(0, 2*bundleWidth+3)
 	tree := reference(entries)

@@ -29,6 +29,7 @@ var (
 type Txn struct {
 	state  Snapshot // not counted: the store holds this version until Commit
 	open   bool
+	sync   bool
 	tree   tree
 	hasher leafHasher
 	filled []filledBundle
@@ -154,6 +155,9 @@ func (t *Txn) Size() uint64 { return t.tree.size }
 // Root returns the tree hash of those entries.
 func (t *Txn) Root() [32]byte { return t.tree.root() }
 
+// Sync makes Commit durable even if it changes nothing but meta.
+func (t *Txn) Sync() { t.sync = true }
+
 // Discard ends the transaction and leaves no trace. After Commit it does nothing.
 func (t *Txn) Discard() {
 	if t.open {
@@ -171,7 +175,7 @@ func (t *Txn) usable() bool {
 
 // Commit ends the transaction, and records meta with it. When it returns nil,
 // the changes are durable and readers see them. A commit that changes nothing
-// but meta is not synced, and a crash may undo it.
+// but meta is not synced unless Sync was called, and a crash may undo it.
 //
 // After a failed write the store refuses all further use. The commit is then
 // found whole or not at all when the store is opened again.
@@ -250,7 +254,7 @@ func (t *Txn) writeBatch(head Head) error {
 	if err != nil {
 		return err
 	}
-	sync := head.Size > base.size || len(t.writes) > 0
+	sync := t.sync || head.Size > base.size || len(t.writes) > 0
 	return errors.Join(batch.Commit(&pebble.WriteOptions{Sync: sync}), s.fuse.Err())
 }
 
