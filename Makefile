@@ -27,6 +27,7 @@ test-long:
 	@FOIL_LONG=1 .ci/test -timeout 2h $(TESTFLAGS) $(PACKAGES)
 
 # The concurrent packages under the race detector, which needs a C compiler.
+# With -short, slow tests that use one goroutine stand aside.
 test-race:
 	@.ci/test -race -short -timeout 30m $(TESTFLAGS) $(CONCURRENT)
 
