@@ -1,0 +1,223 @@
+package contracts
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Code is the outcome of an input. The log holds only the number, so a code
+// keeps its number and meaning for ever.
+type Code uint16
+
+// OK is the outcome of a statement that took effect.
+const OK Code = 0
+
+// Refusals that leave no trace in the log.
+const (
+	CodeMalformed       Code = 1
+	CodeTooLarge        Code = 2
+	CodeUnknownType     Code = 3
+	CodeWrongLedger     Code = 4
+	CodeUnknownSigner   Code = 5
+	CodeBadSignature    Code = 6
+	CodeIDReused        Code = 7
+	CodeExpired         Code = 8
+	CodeExpiryTooFar    Code = 9
+	CodeSignerRevoked   Code = 10
+	CodeSignerExpired   Code = 11
+	CodeSignerNotYet    Code = 12
+	CodeSignerCannot    Code = 13
+	CodeSignerSuspended Code = 14
+	CodeSignerRemoved   Code = 15
+	CodeBadBatch        Code = 16
+	CodeOutOfScope      Code = 17
+	CodeNoHandover      Code = 18
+	CodeBadSeal         Code = 19
+)
+
+// Refusals of authority.
+const (
+	CodeNotAdmin    Code = 100
+	CodeOtherMember Code = 101
+	CodeNotSignKey  Code = 102
+)
+
+// Refusals concerning keys, subjects and batches.
+const (
+	CodeAlreadyRegistered Code = 200
+	CodeKeyTaken          Code = 201
+	CodeOtherTerms        Code = 202
+	CodeKeyRetired        Code = 203
+	CodeBadProof          Code = 204
+	CodeProofMismatch     Code = 205
+	CodeUnknownKey        Code = 206
+	CodeAlreadyRevoked    Code = 207
+	CodeAlreadyRotated    Code = 208
+	CodeLastAdmin         Code = 209
+	CodeTooManyAdmins     Code = 210
+	CodeValidityOver      Code = 211
+	CodeFutureCompromise  Code = 212
+	CodeBatchConflict     Code = 213
+	CodeAlreadyErased     Code = 214
+)
+
+// Refusals concerning governance.
+const (
+	CodeUnknownProposal  Code = 300
+	CodeProposalDecided  Code = 301
+	CodeProposalExpired  Code = 302
+	CodeAlreadyVoted     Code = 303
+	CodeBadVotingPeriod  Code = 304
+	CodeMemberExists     Code = 305
+	CodeUnknownMember    Code = 306
+	CodeMemberRemoved    Code = 307
+	CodeMemberSuspended  Code = 308
+	CodeNotSuspended     Code = 309
+	CodeLastMember       Code = 310
+	CodeTooManyMembers   Code = 311
+	CodeTooManyCertified Code = 312
+	CodeNoChange         Code = 313
+	CodeNodeExists       Code = 314
+	CodeUnknownNode      Code = 315
+	CodeNodeOwner        Code = 316
+	CodeNodeKeyTaken     Code = 317
+	CodeSecondValidator  Code = 318
+	CodeLastValidator    Code = 319
+	CodeTooManyNodes     Code = 320
+	CodeNotNextVersion   Code = 321
+	CodeAdminKeyTaken    Code = 322
+)
+
+var codes = map[Code]struct{ name, explanation string }{
+	OK: {"ok", "the statement took effect"},
+
+	CodeMalformed:       {"malformed", "the input is not a well-formed statement, batch or seal; see docs/statements.md"},
+	CodeTooLarge:        {"too-large", "the input is over a size limit; send less in each statement"},
+	CodeUnknownType:     {"unknown-type", "these rules have no such statement type; check its spelling and the node's version"},
+	CodeWrongLedger:     {"wrong-ledger", "the statement is made out to another ledger; check the trust file and the node's URL"},
+	CodeUnknownSigner:   {"unknown-signer", "the signing key is not registered on this ledger; ask an admin of your member to register it"},
+	CodeBadSignature:    {"bad-signature", "the signature was not made by the key that it names; sign again"},
+	CodeIDReused:        {"id-reused", "this subject has used the id for a different statement; give each statement a random id"},
+	CodeExpired:         {"expired", "the statement expired before it reached the ledger; check your clock and sign it again"},
+	CodeExpiryTooFar:    {"expiry-too-far", "the statement expires more than an hour after the ledger's time; check your clock and sign it with an earlier expiry"},
+	CodeSignerRevoked:   {"signer-revoked", "the signing key is revoked; use another key"},
+	CodeSignerExpired:   {"signer-expired", "the signing key has expired or was rotated out; use its successor or register a new key"},
+	CodeSignerNotYet:    {"signer-not-yet-valid", "the signing key is not valid yet; wait until its validity starts"},
+	CodeSignerCannot:    {"signer-encrypt-only", "the key is registered for encryption only; sign with a key whose purpose is sign or admin"},
+	CodeSignerSuspended: {"signer-suspended", "the signer's member is suspended; the other members can vote to reinstate it"},
+	CodeSignerRemoved:   {"signer-removed", "the signer's member has been removed from the consortium"},
+	CodeBadBatch:        {"bad-batch", "the claims are unreadable, or are not the ones that the statement counts and hashes; pack and sign the batch again"},
+	CodeOutOfScope:      {"out-of-scope", "the batch names a topic outside the subject's scope; leave that topic out or ask an admin to widen the scope"},
+	CodeNoHandover:      {"no-handover", "no handover is waiting for a seal"},
+	CodeBadSeal:         {"bad-seal", "the seal is not the outgoing validators' quorum checkpoint of the handover"},
+
+	CodeNotAdmin:    {"not-admin", "this needs an admin key; sign with one of your member's admin keys"},
+	CodeOtherMember: {"other-member", "the subject or key belongs to another member; only that member's admins can change it"},
+	CodeNotSignKey:  {"not-sign-key", "logging needs a key with the purpose sign; register one and use it"},
+
+	CodeAlreadyRegistered: {"already-registered", "the key is already registered to this subject on these terms; there is nothing to do"},
+	CodeKeyTaken:          {"key-taken", "the key is already registered, and a key belongs to one subject for ever; make a new key"},
+	CodeOtherTerms:        {"other-terms", "the key is already registered to this subject with other purposes or validity, which cannot change; make a new key"},
+	CodeKeyRetired:        {"key-retired", "the key was registered to this subject and has since been revoked or rotated; make a new key"},
+	CodeBadProof:          {"bad-proof", "the proof of possession was not signed by the key being registered; have the key's holder make it again"},
+	CodeProofMismatch:     {"proof-mismatch", "the proof of possession names another ledger or subject; have the key's holder make one for this ledger and subject"},
+	CodeUnknownKey:        {"unknown-key", "no such key is registered; check the key's id"},
+	CodeAlreadyRevoked:    {"already-revoked", "the key is already revoked; only an earlier time of compromise can still be recorded"},
+	CodeAlreadyRotated:    {"already-rotated", "the key already has a successor; rotate that one, or revoke this one to end the overlap"},
+	CodeLastAdmin:         {"last-admin", "the member would be left without an admin key that is valid now and never expires; register one first"},
+	CodeTooManyAdmins:     {"too-many-admins", "the member has as many admin keys as the rules allow; revoke one first"},
+	CodeValidityOver:      {"validity-over", "the key's validity would end before it is registered; give a later end"},
+	CodeFutureCompromise:  {"future-compromise", "the time of compromise is in the future; check the date and its time zone"},
+	CodeBatchConflict:     {"batch-conflict", "this spool has logged other claims under the same batch number; if the spool was copied or restored, start a new one"},
+	CodeAlreadyErased:     {"already-erased", "this subject has already recorded the secret's erasure; there is nothing to do"},
+
+	CodeUnknownProposal:  {"unknown-proposal", "there is no such proposal; check its number"},
+	CodeProposalDecided:  {"proposal-decided", "the proposal has already passed or been rejected"},
+	CodeProposalExpired:  {"proposal-expired", "the proposal has expired; propose the change again"},
+	CodeAlreadyVoted:     {"already-voted", "your member has already voted this way, and has one vote"},
+	CodeBadVotingPeriod:  {"bad-voting-period", "a proposal must expire in the future and within 90 days; give another expiry"},
+	CodeMemberExists:     {"member-exists", "a member has or had this name, and names are never reused; choose another"},
+	CodeUnknownMember:    {"unknown-member", "there is no such member; check its name"},
+	CodeMemberRemoved:    {"member-removed", "that member has been removed, which is final; it can be admitted again under a new name"},
+	CodeMemberSuspended:  {"member-suspended", "that member is suspended; this change applies only to an active member"},
+	CodeNotSuspended:     {"not-suspended", "that member is not suspended"},
+	CodeLastMember:       {"last-member", "no active member would be left to vote; admit or reinstate another first"},
+	CodeTooManyMembers:   {"too-many-members", "the consortium has as many members as the rules allow; remove one first"},
+	CodeTooManyCertified: {"too-many-certified", "the member would have more roles or attributes than the rules allow; withdraw some"},
+	CodeNoChange:         {"no-change", "things already are as the proposal would make them"},
+	CodeNodeExists:       {"node-exists", "a node of this name is on the roster; choose another name, or re-key that node"},
+	CodeUnknownNode:      {"unknown-node", "no node of this name is on the roster; check its name"},
+	CodeNodeOwner:        {"node-owner", "the node of this name belongs to another member; remove it and add a new one instead"},
+	CodeNodeKeyTaken:     {"node-key-taken", "one of the node's keys is or was another node's; make fresh node keys"},
+	CodeSecondValidator:  {"second-validator", "the member already runs a validator and may run only one; add the node as a follower, or re-key the validator"},
+	CodeLastValidator:    {"last-validator", "no validator of an active member would be left; add one first"},
+	CodeTooManyNodes:     {"too-many-nodes", "the roster has as many nodes as the rules allow; remove one first"},
+	CodeNotNextVersion:   {"not-next-version", "the rules' version rises by one at a time; propose the one after the ledger's current version"},
+	CodeAdminKeyTaken:    {"admin-key-taken", "one of the new admin keys is already registered; its holder must make a new key"},
+}
+
+// String returns the code's stable name, such as "key-taken".
+func (c Code) String() string {
+	if known, ok := codes[c]; ok {
+		return known.name
+	}
+	return fmt.Sprintf("code-%d", uint16(c))
+}
+
+// Explain says what the code means and, where there is one, the next step.
+func (c Code) Explain() string {
+	if known, ok := codes[c]; ok {
+		return known.explanation
+	}
+	return fmt.Sprintf("outcome %d comes from newer rules than this program knows; upgrade it", uint16(c))
+}
+
+// ParseCode returns the code that has the given name.
+func ParseCode(name string) (Code, bool) {
+	for code, known := range codes {
+		if known.name == name {
+			return code, true
+		}
+	}
+	return 0, false
+}
+
+// A Refusal is the rules' "no". Reason is for people, and may change between
+// releases; it never enters the log.
+type Refusal struct {
+	Code   Code
+	Reason string
+}
+
+// Error returns the reason and the code's name.
+func (r *Refusal) Error() string {
+	reason := r.Reason
+	if reason == "" {
+		reason = r.Code.Explain()
+	}
+	return fmt.Sprintf("%s (%s)", reason, r.Code)
+}
+
+// refuse gives a code with its standard explanation.
+func refuse(code Code) error {
+	return &Refusal{Code: code, Reason: code.Explain()}
+}
+
+// refusef is for refusals that leave no trace, which reach their sender
+// directly and so can carry detail.
+func refusef(code Code, format string, args ...any) error {
+	return &Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}
+}
+
+// ErrSealPending means that a handover awaits its seal and nothing else can be
+// logged before it. The input left no trace and can be applied later.
+var ErrSealPending = errors.New("a change of validators is waiting for its seal")
+
+// A VersionError means that the ledger has voted for rules newer than this
+// program's. The only safe course is to stop.
+type VersionError struct{ Ledger int }
+
+// Error names both versions.
+func (e *VersionError) Error() string {
+	return fmt.Sprintf("the ledger runs version %d of the rules and this program knows only up to version %d; upgrade it", e.Ledger, Version)
+}
