@@ -58,7 +58,7 @@ func checkFounder(m entry.Member, holders map[pki.KeyID]string) error {
 		}
 		holders[key.ID()] = m.Name
 	}
-	return cmp.Or(topic.CheckMember(m.Name), checkRoles(m.Roles), checkAttributes(m.Attributes))
+	return cmp.Or(topic.CheckMember(m.Name), CheckRoles(m.Roles), checkAttributes(m.Attributes))
 }
 
 // Found starts an empty ledger: it logs the genesis entry, and then a key entry

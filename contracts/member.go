@@ -115,7 +115,7 @@ type Admit struct {
 }
 
 func (a *Admit) check() error {
-	if err := cmp.Or(topic.CheckMember(a.Member), checkAdmins(a.Admins), checkRoles(a.Roles), checkAttributes(a.Attributes)); err != nil || a.Node == nil {
+	if err := cmp.Or(topic.CheckMember(a.Member), checkAdmins(a.Admins), CheckRoles(a.Roles), checkAttributes(a.Attributes)); err != nil || a.Node == nil {
 		return err
 	}
 	if a.Node.Member != a.Member {
@@ -192,7 +192,7 @@ func (c *Certify) check() error {
 	}
 	return cmp.Or(
 		topic.CheckMember(c.Member),
-		checkRoles(roles),
+		CheckRoles(roles),
 		checkAttributes(c.Set),
 		checkSet("attributes", names, MaxAttributes, func(name string) error { return checkLabel("attribute", name) }),
 	)

@@ -90,7 +90,8 @@ func checkSet[T comparable](what string, items []T, limit int, check func(T) err
 	return nil
 }
 
-func checkRoles(roles []string) error {
+// CheckRoles reports why a member or subject could not have these roles.
+func CheckRoles(roles []string) error {
 	return checkSet("roles", roles, MaxRoles, func(role string) error { return checkLabel("role", role) })
 }
 

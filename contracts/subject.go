@@ -48,7 +48,7 @@ func (s SetSubject) check() error {
 	if s.Subject == topic.Owner(s.Subject) {
 		return fmt.Errorf("%s is a member, whose roles the consortium certifies; name a subject such as %s/press-7", s.Subject, s.Subject)
 	}
-	return cmp.Or(checkRoles(s.Roles), checkSet("scope patterns", s.Scope, MaxScope, checkPattern))
+	return cmp.Or(CheckRoles(s.Roles), checkSet("scope patterns", s.Scope, MaxScope, checkPattern))
 }
 
 func checkPattern(pattern string) error {
