@@ -1,0 +1,196 @@
+package chain
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/counterfoil/counterfoil/chain/internal/engine"
+	"github.com/counterfoil/counterfoil/chain/internal/mesh"
+	"github.com/counterfoil/counterfoil/contracts"
+)
+
+// heartbeat is how often a node renews its cosignature and reports to its peers.
+const heartbeat = time.Second
+
+// gossip is the node as the mesh sees it.
+type gossip struct{ *Node }
+
+func (n gossip) Connected(peer string) {
+	to := mesh.Only(peer)
+	n.sendReport(to)
+	for _, signed := range n.checkpoints.Notes() {
+		n.mesh.Send(to, mesh.Checkpoints, signed)
+	}
+	for _, pending := range n.pool.All() {
+		n.mesh.Send(to, mesh.Transactions, pending.Bytes)
+	}
+}
+
+func (n gossip) Receive(peer string, ch mesh.Channel, message []byte) error {
+	switch ch {
+	case mesh.Checkpoints:
+		return n.checkpoints.Receive(peer, message)
+	case mesh.Status:
+		return n.heard(peer, message)
+	case mesh.Transactions:
+		return n.relayed(message)
+	case mesh.Requests:
+		return n.asked(peer, message)
+	case mesh.Answers:
+		n.fetcher.deliver(peer, message)
+	}
+	return nil
+}
+
+// tick repeats what peers may have missed.
+func (n *Node) tick(ctx context.Context) error {
+	for ; ctx.Err() == nil; pause(ctx, heartbeat) {
+		if err := n.checkRules(); err != nil {
+			return err
+		}
+		notes, err := n.checkpoints.Renew()
+		if err != nil {
+			return err
+		}
+		for _, signed := range notes {
+			n.mesh.Send(mesh.Everyone, mesh.Checkpoints, signed)
+		}
+		n.findSilence()
+		n.sendReport(mesh.Everyone)
+		n.admitPeers()
+		n.offerSeal()
+		n.resend()
+		n.wakeIfDue()
+	}
+	return nil
+}
+
+// checkRules stops a node whose ledger has voted for rules that it lacks. It could
+// no longer follow, and should not look as if it did.
+func (n *Node) checkRules() error {
+	return n.View(func(v contracts.View) error {
+		if rules := v.Rules(); rules > contracts.Version {
+			return &contracts.VersionError{Ledger: rules}
+		}
+		return nil
+	})
+}
+
+// A report is what a node says of itself. Nothing vouches for it, so it may guide
+// whom to ask and what to tell an operator, but never what to log.
+type report struct {
+	// Height is the last block committed, or adrift. Base is the first one kept.
+	Height int64  `json:"height"`
+	Base   int64  `json:"base"`
+	Size   uint64 `json:"size"`
+	// Silence is the height up to which it will not vote; see engine.Signer.
+	Silence int64 `json:"silence"`
+
+	received time.Time
+}
+
+// voting reports whether the node would take part in the next block.
+func (r report) voting() bool { return r.Height != adrift && r.Height >= r.Silence }
+
+// reports are the newest from each peer.
+type reports struct {
+	mu     sync.Mutex
+	byPeer map[string]report
+}
+
+// recent is how long a report or a cosignature shows that its sender is alive.
+const recent = 5 * heartbeat
+
+func (n *Node) report() report {
+	head := n.log.Head()
+	r := report{Height: adrift, Size: head.Size, Silence: n.signer.Silence()}
+	if running := n.engine.Load(); running != nil {
+		r.Height, r.Base = positionOf(head).height, running.Base()
+	}
+	return r
+}
+
+func (n *Node) sendReport(to mesh.Selector) {
+	message, _ := json.Marshal(n.report()) // integers always encode
+	n.mesh.Send(to, mesh.Status, message)
+}
+
+func (n *Node) heard(peer string, message []byte) error {
+	r := report{received: time.Now()}
+	if err := json.Unmarshal(message, &r); err != nil {
+		return err
+	}
+	n.reports.mu.Lock()
+	if n.reports.byPeer == nil {
+		n.reports.byPeer = map[string]report{}
+	}
+	n.reports.byPeer[peer] = r
+	n.reports.mu.Unlock()
+	n.wakeIfDue()
+	return nil
+}
+
+// peers returns the recent reports of the nodes that are connected.
+func (n *Node) peers() map[string]report {
+	connected := n.mesh.Peers()
+	n.reports.mu.Lock()
+	defer n.reports.mu.Unlock()
+	peers := make(map[string]report, len(connected))
+	for _, node := range connected {
+		if r := n.reports.byPeer[node.Name]; time.Since(r.received) < recent {
+			peers[node.Name] = r
+		}
+	}
+	return peers
+}
+
+// findSilence tells a signer that has lost its record where it may sign again:
+// after the block that the other validators are deciding, the last it can have
+// voted on. It hears from enough of them to have decided that block.
+func (n *Node) findSilence() {
+	if n.signer.Silence() != engine.Unsure {
+		return
+	}
+	roster, peers, own := n.newestRoster(), n.peers(), n.report()
+	others, heard, height := 0, 0, own.Height
+	for _, v := range roster.Validators() {
+		if v.ConsensusKey == public(n.keys.consensus) {
+			continue
+		}
+		others++
+		if r, ok := peers[v.Name]; ok && r.Height != adrift {
+			heard, height = heard+1, max(height, r.Height)
+		}
+	}
+	if heard < min(others, roster.Quorum()) || height == adrift {
+		return
+	}
+	// If the others cannot decide a block without this node, they never will.
+	// But then each of them must vote for any block, and that keeps it safe.
+	able := 0
+	for _, v := range roster.Validators() {
+		if r, ok := peers[v.Name]; ok && r.voting() {
+			able++
+		}
+	}
+	if able >= roster.Quorum() {
+		height++
+	} else if heard < others {
+		return
+	}
+	n.signer.ResumeAfter(min(height, engine.Unsure-1))
+	n.logger.Info("this node has no record of what it signed, and votes only on later blocks", "after_height", height)
+}
+
+// someoneAwaitsBlock reports whether one more block would end a validator's silence.
+func (n *Node) someoneAwaitsBlock() bool {
+	next, peers := positionOf(n.log.Head()).height+1, n.peers()
+	for _, v := range n.era.Load().roster() {
+		if v.Validator && peers[v.Name].Silence == next {
+			return true
+		}
+	}
+	return false
+}
