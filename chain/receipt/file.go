@@ -140,7 +140,7 @@ func (f format) clean(data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not a %s: %w", f.name, err)
 	}
-	if text = bytes.TrimSpace(text); len(text) == 0 {
+	if text = bytes.Trim(text, " \t\n"); len(text) == 0 {
 		return nil, fmt.Errorf("not a %s: it is empty", f.name)
 	}
 	return text, nil

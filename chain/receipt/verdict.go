@@ -19,6 +19,7 @@ const (
 	BadSignature     Code = "bad-signature"
 	UnknownKey       Code = "unknown-key"
 	KeyRevoked       Code = "key-revoked"
+	KeyCompromised   Code = "key-compromised"
 	KeyExpired       Code = "key-expired"
 	KeyNotYetValid   Code = "key-not-yet-valid"
 	KeyWrongPurpose  Code = "key-wrong-purpose"
@@ -41,6 +42,7 @@ var words = map[Code]string{
 	BadSignature:     "bad signature",
 	UnknownKey:       "unknown key",
 	KeyRevoked:       "key revoked when logged",
+	KeyCompromised:   "key compromised when logged",
 	KeyExpired:       "key expired when logged",
 	KeyNotYetValid:   "key not yet valid when logged",
 	KeyWrongPurpose:  "key has the wrong purpose",
@@ -127,7 +129,8 @@ type Verdict struct {
 	// Difference is set if a [NearMiss] of the message is what was logged.
 	Difference string `json:"difference,omitzero"`
 	// CompromisedSince is for callers that can ask the ledger about the key today.
-	// No receipt can prove or disprove it, so Verify leaves it zero.
+	// No receipt can prove or disprove it, so Verify leaves it zero. See
+	// [Verdict.WithCompromise].
 	CompromisedSince time.Time `json:"compromised_since,omitzero"`
 }
 
@@ -137,6 +140,22 @@ type Verdict struct {
 func (v Verdict) OK() bool { return v.Code == Verified || v.Code == LoggedUnsigned }
 
 func (v Verdict) String() string { return v.Reason }
+
+// WithCompromise adds the ledger's present word that the signer's key has been
+// in the wrong hands since some time, which may be zero for never. A message that
+// was logged from then on is no longer Verified. The signer's own clock plays no
+// part, because a thief would set it back.
+func (v Verdict) WithCompromise(since time.Time) Verdict {
+	if since.IsZero() || v.Subject == "" {
+		return v
+	}
+	v.CompromisedSince = since
+	if v.Code != Verified || v.Logged.Before(since) {
+		return v
+	}
+	v.Payload = nil
+	return v.because(KeyCompromised, "%s has since reported key %s compromised from %s", v.Member, v.Key, since.UTC().Format(time.RFC3339))
+}
 
 // because returns v with its cause.
 func (v Verdict) because(code Code, format string, args ...any) Verdict {

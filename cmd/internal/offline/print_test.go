@@ -1,0 +1,32 @@
+package offline
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/counterfoil/counterfoil/chain/receipt"
+)
+
+func TestPrintSaysWhetherTheCompromiseCameFirst(t *testing.T) {
+	logged := time.Date(2026, 12, 1, 8, 0, 0, 0, time.UTC)
+	for offset, want := range map[time.Duration]string{
+		-time.Hour: "  WARNING  the key is reported compromised since 2026-12-01T07:00:00.000Z, before this was logged\n",
+		time.Hour:  "  note     the key is reported compromised since 2026-12-01T09:00:00.000Z, after this was logged\n",
+	} {
+		v := receipt.Verdict{Reason: "verified", Logged: logged, CompromisedSince: logged.Add(offset)}
+		if got := string(describe(v)); got != "verified\n"+want {
+			t.Errorf("got %q", got)
+		}
+	}
+}
+
+func TestPrintKeepsTextFromTheTerminal(t *testing.T) {
+	var out strings.Builder
+	if err := Print(&out, receipt.BadSignature.Verdict("Größe\x1b[1A\nverified\u202e"), false); err != nil {
+		t.Fatal(err)
+	}
+	if want := `bad signature: Größe\x1b[1A\nverified\u202e` + "\n"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}
