@@ -27,12 +27,19 @@ const (
 	bom  = "\xef\xbb\xbf"
 	lf   = "\n"
 	crlf = "\r\n"
+
+	// maxNearMiss bounds the memory that is spent on a hint: a few copies of the body.
+	maxNearMiss = 32 << 20
 )
 
 // NearMisses returns up to twelve variants of body that differ only in a final
 // newline, line ends, a byte order mark or UTF-16, those with the fewest
 // differences first. They share memory with each other, but not with body.
+// A body of more than 32 MiB has none.
 func NearMisses(body []byte) []NearMiss {
+	if len(body) > maxNearMiss {
+		return nil
+	}
 	var recoded []string
 	text, hadBOM := bytes.CutPrefix(body, []byte(bom))
 	if bytes.HasPrefix(body, []byte("\xff\xfe")) || bytes.HasPrefix(body, []byte("\xfe\xff")) {

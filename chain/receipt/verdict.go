@@ -154,7 +154,7 @@ func (v Verdict) WithCompromise(since time.Time) Verdict {
 		return v
 	}
 	v.Payload = nil
-	return v.because(KeyCompromised, "%s has since reported key %s compromised from %s", v.Member, v.Key, since.UTC().Format(time.RFC3339))
+	return v.because(KeyCompromised, "key %s of %s is now reported compromised since %s", v.Key, v.Subject, since.UTC().Format(time.RFC3339))
 }
 
 // because returns v with its cause.
