@@ -1,0 +1,208 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/pki"
+)
+
+// A Digest is a SHA-256 value. Its text form is hexadecimal.
+type Digest = wire.Digest
+
+// A Filter selects entries. Its zero value selects all that the caller may see:
+// everything for an auditor, and otherwise the entries that its member is party
+// to, as the topic's owner, the observer or the signer.
+type Filter struct {
+	// Topic is a topic or a pattern. Notices have none.
+	Topic string
+	// Observer is a subject, or a member for all its subjects.
+	Observer string
+	// Since and Until bound the ledger's time. Until is not included.
+	Since, Until time.Time
+}
+
+func (f Filter) values() url.Values {
+	v := url.Values{}
+	for name, value := range map[string]string{"topic": f.Topic, "observer": f.Observer} {
+		if value != "" {
+			v.Set(name, value)
+		}
+	}
+	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+		if !t.IsZero() {
+			v.Set(name, t.UTC().Format(time.RFC3339Nano))
+		}
+	}
+	return v
+}
+
+// A Sighting is a message entry as a node reports it. [Client.ReceiptAt] proves it.
+type Sighting struct {
+	Index    uint64    `json:"index"`
+	Logged   time.Time `json:"logged" doc:"By the ledger's time"`
+	Seen     time.Time `json:"seen" doc:"By the observer's clock"`
+	Observer string    `json:"observer"`
+	Topic    string    `json:"topic"`
+	Digest   Digest    `json:"digest"`
+	Size     uint64    `json:"size"`
+	Standing string    `json:"standing" doc:"Of the key when the entry was logged, or unsigned"`
+
+	Key pki.KeyID `json:"key,omitzero"`
+	Run pki.RunID `json:"run,omitzero"`
+	Seq uint64    `json:"seq,omitempty"`
+
+	BrokerUser   string `json:"broker_user,omitempty"`
+	Vhost        string `json:"vhost,omitempty"`
+	Queue        string `json:"queue,omitempty"`
+	Delivery     bool   `json:"delivery,omitempty"`
+	Redelivered  bool   `json:"redelivered,omitempty"`
+	Conversation string `json:"conversation,omitempty"`
+	DerivedFrom  Digest `json:"derived_from,omitzero"`
+	Secret       string `json:"secret,omitempty" doc:"The id of the secret that conceals the digest or part of the topic"`
+}
+
+// A Notice is an observer's record of its own start, stop or possible loss.
+type Notice struct {
+	Index    uint64    `json:"index"`
+	Logged   time.Time `json:"logged"`
+	Seen     time.Time `json:"seen"`
+	Observer string    `json:"observer"`
+	Event    string    `json:"event"`
+	Detail   string    `json:"detail,omitempty"`
+}
+
+// A Stream is what one observer logged of one publisher's run on one topic.
+type Stream struct {
+	Observer string    `json:"observer"`
+	Subject  string    `json:"subject" doc:"The holder of the key"`
+	Key      pki.KeyID `json:"key"`
+	Run      pki.RunID `json:"run"`
+	Topic    string    `json:"topic"`
+
+	First uint64 `json:"first" doc:"The lowest sequence number logged"`
+	Last  uint64 `json:"last" doc:"The highest. Whether any followed cannot be known"`
+	Seen  uint64 `json:"seen" doc:"Sightings, repeats included"`
+
+	Missing     uint64 `json:"missing" doc:"How many numbers were never logged"`
+	Repeats     uint64 `json:"repeats" doc:"Sightings of a number after its first"`
+	Redelivered uint64 `json:"redelivered" doc:"Sightings that the observer marked as possible repeats"`
+
+	Gaps     []Range `json:"gaps,omitempty" doc:"The first 100 runs of missing numbers"`
+	Repeated []Range `json:"repeated,omitempty" doc:"The first 100 runs of repeated numbers"`
+}
+
+// A Range is the sequence numbers from First to Last, both included.
+type Range struct {
+	First uint64 `json:"first"`
+	Last  uint64 `json:"last"`
+}
+
+func (r Range) String() string {
+	if r.First == r.Last {
+		return strconv.FormatUint(r.First, 10)
+	}
+	return fmt.Sprintf("%d-%d", r.First, r.Last)
+}
+
+// A Comparison sets two observers' sightings side by side.
+type Comparison struct {
+	A Side `json:"a"`
+	B Side `json:"b"`
+}
+
+// A Side is one observer's part in a comparison.
+type Side struct {
+	Observer  string     `json:"observer"`
+	Seen      uint64     `json:"seen" doc:"Its sightings in the window"`
+	Unmatched uint64     `json:"unmatched" doc:"How many of them the other observer lacks"`
+	Examples  []Sighting `json:"examples,omitempty" doc:"The first sighting of up to 100 such messages"`
+}
+
+// Sightings yields message entries in log order, fetching a page at a time.
+func (c *Client) Sightings(ctx context.Context, f Filter) iter.Seq2[Sighting, error] {
+	return pages[Sighting](ctx, c, "/v1/sightings", f.values())
+}
+
+// SightingsOf is like Sightings for the messages that have one digest.
+func (c *Client) SightingsOf(ctx context.Context, digest Digest, f Filter) iter.Seq2[Sighting, error] {
+	query := f.values()
+	query.Set("digest", digest.String())
+	return pages[Sighting](ctx, c, "/v1/sightings", query)
+}
+
+// Notices yields observers' notices in log order.
+func (c *Client) Notices(ctx context.Context, f Filter) iter.Seq2[Notice, error] {
+	return pages[Notice](ctx, c, "/v1/notices", f.values())
+}
+
+// maxConversation bounds what Conversation holds in memory.
+const maxConversation = 100_000
+
+// Conversation returns, in log order, every sighting that carries a
+// conversation's id and that the caller may see.
+func (c *Client) Conversation(ctx context.Context, id string) ([]Sighting, error) {
+	if id == "" {
+		return nil, errors.New("the conversation's id is empty")
+	}
+	all := []Sighting{}
+	for s, err := range pages[Sighting](ctx, c, "/v1/sightings", url.Values{"conversation": {id}}) {
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, s); len(all) > maxConversation {
+			return nil, fmt.Errorf("the conversation has more than %d sightings; page through /v1/sightings", maxConversation)
+		}
+	}
+	return all, nil
+}
+
+// Gaps reports on the sequence numbers of signed messages, for every stream that
+// the filter selects. Only keys in good standing count, and deliveries do not.
+func (c *Client) Gaps(ctx context.Context, f Filter) ([]Stream, error) {
+	return list[Stream](ctx, c, scanning, request{path: "/v1/gaps", query: f.values()})
+}
+
+// Compare reports what each of two observers logged that the other did not.
+// The filter's Observer must be empty.
+func (c *Client) Compare(ctx context.Context, a, b string, f Filter) (*Comparison, error) {
+	query := f.values()
+	query.Set("a", a)
+	query.Set("b", b)
+	return get[Comparison](ctx, c, scanning, request{path: "/v1/compare", query: query})
+}
+
+// pages follows a list to its end. Positions are log indexes, which mean the
+// same on every node, so a list survives failover.
+func pages[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for from := uint64(0); ; {
+			r := request{path: path, query: url.Values{"from": {strconv.FormatUint(from, 10)}}}
+			for name, values := range query {
+				r.query[name] = values
+			}
+			page, err := get[wire.Page[T]](ctx, c, scanning, r)
+			if err == nil && page.Next != 0 && page.Next <= from {
+				err = fmt.Errorf("%w: a node's pages do not advance", ErrUnavailable)
+			}
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for _, item := range page.Items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if from = page.Next; from == 0 {
+				return
+			}
+		}
+	}
+}
