@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/cmd/internal/offline"
 )
 
@@ -23,6 +24,7 @@ Flags:
   --topic TOPIC      Where the message arrived; it must have been logged there.
   --signature FILE   The detached signature that came with the message.
   --secret PATH      A secret or a keyring, for keyed entries; repeatable ($FOIL_SECRET).
+  --require-signed   Answer no for a message that is logged but unsigned.
   --json             Print the verdict as JSON.
 
 Exit status: 0 verified, or logged but unsigned; 1 not verified; 2 bad usage or
@@ -47,7 +49,7 @@ func run(args []string, getenv func(string) string, stdin io.Reader, stdout, std
 		fmt.Fprintf(stderr, "foil-verify: %s%s\n", offline.Printable(err.Error()), hint)
 		return exitUsage
 	}
-	in, asJSON, err := parseArgs(args, getenv)
+	in, err := parseArgs(args, getenv)
 	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprint(stdout, usage)
 		return exitYes
@@ -58,7 +60,7 @@ func run(args []string, getenv func(string) string, stdin io.Reader, stdout, std
 	in.Stdin = stdin
 	verdict, err := in.Verify()
 	if err == nil {
-		err = offline.Print(stdout, verdict, asJSON)
+		err = offline.Print(stdout, verdict, in.json)
 	}
 	if err != nil {
 		return refuse(err, "")
@@ -66,17 +68,28 @@ func run(args []string, getenv func(string) string, stdin io.Reader, stdout, std
 	if !verdict.OK() {
 		return exitNo
 	}
+	if in.requireSigned && verdict.Code != receipt.Verified {
+		fmt.Fprintln(stderr, "foil-verify: no signature was verified, and --require-signed asks for one")
+		return exitNo
+	}
 	return exitYes
 }
 
-func parseArgs(args []string, getenv func(string) string) (in offline.Inputs, asJSON bool, err error) {
+type arguments struct {
+	offline.Inputs
+	requireSigned, json bool
+}
+
+func parseArgs(args []string, getenv func(string) string) (arguments, error) {
+	var in arguments
 	flags := flag.NewFlagSet("foil-verify", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&in.Receipt, "receipt", "", "")
 	flags.StringVar(&in.Trust, "trust", getenv("FOIL_TRUST"), "")
 	flags.StringVar(&in.Topic, "topic", "", "")
 	flags.StringVar(&in.Signature, "signature", "", "")
-	flags.BoolVar(&asJSON, "json", false, "")
+	flags.BoolVar(&in.requireSigned, "require-signed", false, "")
+	flags.BoolVar(&in.json, "json", false, "")
 	flags.Func("secret", "", func(path string) error {
 		in.Secrets = append(in.Secrets, path)
 		return nil
@@ -86,7 +99,7 @@ func parseArgs(args []string, getenv func(string) string) (in offline.Inputs, as
 	var operands []string
 	for {
 		if err := flags.Parse(args); err != nil {
-			return in, false, err
+			return in, err
 		}
 		if flags.NArg() == 0 {
 			break
@@ -94,11 +107,11 @@ func parseArgs(args []string, getenv func(string) string) (in offline.Inputs, as
 		operands, args = append(operands, flags.Arg(0)), flags.Args()[1:]
 	}
 	if len(operands) != 1 {
-		return in, false, fmt.Errorf("name one message, not %d", len(operands))
+		return in, fmt.Errorf("name one message, not %d", len(operands))
 	}
 	in.Message = operands[0]
 	if path := getenv("FOIL_SECRET"); path != "" && in.Secrets == nil {
 		in.Secrets = []string{path}
 	}
-	return in, asJSON, nil
+	return in, nil
 }

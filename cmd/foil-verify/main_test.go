@@ -101,3 +101,13 @@ func TestCommandLine(t *testing.T) {
 		}
 	}
 }
+
+func TestRequireSignedRefusesAStrippedSignature(t *testing.T) {
+	t.Chdir(golden)
+	const stripped = "--require-signed --trust genesis.trust --receipt detached.receipt reading.json"
+	for args, want := range map[string]int{stripped: exitNo, stripped + " --signature reading.sig": exitYes} {
+		if status, stdout, stderr := foilVerify(strings.Fields(args), nil, nil); status != want {
+			t.Errorf("%s: status %d, %q, %q", args, status, stdout, stderr)
+		}
+	}
+}
