@@ -100,6 +100,7 @@ func New(cfg Config) *Mesh {
 func transportSettings() *cmtconfig.P2PConfig {
 	c := cmtconfig.DefaultP2PConfig()
 	c.MaxNumInboundPeers = 2 * entry.MaxNodes
+	c.AllowDuplicateIP = true
 	c.FlushThrottleTimeout = 0
 	c.MaxPacketMsgPayloadSize = 64 << 10
 	c.SendRate, c.RecvRate = 0, 0
