@@ -35,6 +35,7 @@ type MQTT struct {
 
 type mqttSession interface {
 	subscribe(ctx context.Context, filter string) (granted byte, err error)
+	unsubscribe(ctx context.Context, filter string) error
 	publish(ctx context.Context, name string, body []byte, properties map[string]string) error
 	disconnect()
 }
@@ -110,6 +111,11 @@ func (c *MQTT) Subscribe(ctx context.Context, filters ...string) error {
 		}
 	}
 	return nil
+}
+
+// Unsubscribe ends a subscription, if there is one.
+func (c *MQTT) Unsubscribe(ctx context.Context, filter string) error {
+	return c.session.unsubscribe(ctx, filter)
 }
 
 // Publish returns when the broker has acknowledged the message. Properties need

@@ -70,6 +70,10 @@ func (s mqtt3) subscribe(ctx context.Context, filter string) (byte, error) {
 	return granted, nil
 }
 
+func (s mqtt3) unsubscribe(ctx context.Context, filter string) error {
+	return s.await(ctx, s.client.Unsubscribe(filter))
+}
+
 func (s mqtt3) publish(ctx context.Context, name string, body []byte, properties map[string]string) error {
 	if len(properties) > 0 {
 		return errors.New("MQTT 3.1.1 has no headers: use MQTT 5, or put the signature in the body")

@@ -93,6 +93,11 @@ func (s mqtt5) subscribe(ctx context.Context, filter string) (byte, error) {
 	return answer.Reasons[0], err
 }
 
+func (s mqtt5) unsubscribe(ctx context.Context, filter string) error {
+	_, err := s.client.Unsubscribe(ctx, &paho.Unsubscribe{Topics: []string{filter}})
+	return err
+}
+
 func (s mqtt5) publish(ctx context.Context, name string, body []byte, properties map[string]string) error {
 	p := &paho.Publish{Topic: name, QoS: 1, Payload: body, Properties: new(paho.PublishProperties)}
 	for key, value := range properties {
