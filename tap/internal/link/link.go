@@ -1,0 +1,91 @@
+// Package link sends and receives by topic, in either protocol, over
+// connections that are made again when they break.
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/counterfoil/counterfoil/tap/internal/broker"
+)
+
+// setupTimeout bounds the declarations and subscriptions that follow a login.
+const setupTimeout = 30 * time.Second
+
+// ErrClosed is the error of a Sender or Receiver that has been closed.
+var ErrClosed = errors.New("closed")
+
+// A Place is where topics live on a broker.
+type Place struct {
+	Endpoint    broker.Endpoint
+	Names       broker.Names
+	Exchange    string // A topic exchange, for AMQP.
+	MQTTVersion string
+	Logger      *slog.Logger
+}
+
+// Name returns what topic t is called at this place.
+func (p Place) Name(t string) (string, error) {
+	if p.Endpoint.IsMQTT() {
+		return p.Names.MQTTName(t)
+	}
+	return p.Names.RoutingKey(t)
+}
+
+// Same reports whether two places are evidently one. A broker has more names
+// than can be told from here.
+func (p Place) Same(q Place) bool {
+	if p.Endpoint.IsMQTT() != q.Endpoint.IsMQTT() || address(p.Endpoint) != address(q.Endpoint) {
+		return false
+	}
+	return p.Endpoint.IsMQTT() || p.Endpoint.Vhost() == q.Endpoint.Vhost() && p.Exchange == q.Exchange
+}
+
+func address(e broker.Endpoint) string {
+	u, err := url.Parse(e.URL)
+	if err != nil {
+		return ""
+	}
+	host := strings.ToLower(u.Hostname())
+	if net.ParseIP(host).IsLoopback() {
+		host = "localhost"
+	}
+	usual := map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1883", "mqtts": "8883"}
+	return net.JoinHostPort(host, cmp.Or(u.Port(), usual[u.Scheme]))
+}
+
+// prepare opens a channel and runs setup on it. It closes conn if that fails.
+func prepare(ctx context.Context, conn *broker.AMQP, setup func(*amqp.Channel) error) error {
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, conn.Abort)()
+	channel, err := conn.Channel()
+	if err == nil {
+		err = setup(channel)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return cmp.Or(ctx.Err(), refusal(err))
+	}
+	return nil
+}
+
+// refusal marks the AMQP errors that another attempt would only repeat.
+func refusal(err error) error {
+	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
+		switch e.Code {
+		case amqp.AccessRefused, amqp.NotFound, amqp.PreconditionFailed:
+			return fmt.Errorf("the broker %w: %s", broker.ErrRefused, e.Reason)
+		}
+	}
+	return err
+}

@@ -1,0 +1,262 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/counterfoil/counterfoil/internal/topic"
+	"github.com/counterfoil/counterfoil/tap/internal/broker"
+)
+
+// A Receiver reads ahead by at most inboxBytes, each message counting as at
+// least minWeight, and leaves the rest in the broker.
+const (
+	inboxBytes = 32 << 20
+	minWeight  = 1 << 10
+	prefetch   = 256
+)
+
+// An Incoming is a message that has arrived. Each must be acknowledged, in
+// order. If that fails the connection is gone, and the broker will deliver again.
+type Incoming struct {
+	broker.Delivery
+	Topic   string
+	Arrived time.Time
+}
+
+func (m *Incoming) weight() int64 {
+	return int64(min(len(m.Body)+len(m.Signature)+minWeight, inboxBytes))
+}
+
+// A Receiver holds a subscription.
+type Receiver struct {
+	place    Place
+	queue    string
+	patterns []string
+	filters  []string // The patterns as the broker spells them.
+
+	inbox chan *Incoming
+	room  *semaphore.Weighted
+	life  context.Context
+	end   context.CancelCauseFunc
+	gone  chan struct{}
+}
+
+// An inlet is one connection.
+type inlet struct {
+	ended context.Context // Its cause is why.
+	close func() error
+}
+
+// NewReceiver subscribes to patterns, as typed. A queue, if named, is an AMQP
+// queue or MQTT session that outlasts the connection.
+func NewReceiver(ctx context.Context, place Place, queue string, patterns []string) (*Receiver, error) {
+	r := &Receiver{
+		place: place, queue: queue, gone: make(chan struct{}),
+		inbox: make(chan *Incoming, inboxBytes/minWeight), room: semaphore.NewWeighted(inboxBytes),
+	}
+	if len(queue) > 255 {
+		return nil, fmt.Errorf("the queue's name has %d bytes; the limit is 255", len(queue))
+	}
+	if err := r.parse(patterns); err != nil {
+		return nil, err
+	}
+	r.life, r.end = context.WithCancelCause(context.Background())
+	first, err := r.dial(ctx)
+	if err != nil {
+		r.end(err)
+		return nil, err
+	}
+	go r.maintain(first)
+	return r, nil
+}
+
+// ParsePatterns reads a list of patterns, which must not be empty.
+func ParsePatterns(typed []string) (patterns []string, err error) {
+	if len(typed) == 0 {
+		return nil, errors.New("no topics are named; give a pattern such as factory/#")
+	}
+	patterns = make([]string, len(typed))
+	for i := range typed {
+		if patterns[i], err = topic.ParsePattern(typed[i]); err != nil {
+			return nil, err
+		}
+	}
+	return patterns, nil
+}
+
+func (r *Receiver) parse(typed []string) (err error) {
+	if r.patterns, err = ParsePatterns(typed); err != nil {
+		return err
+	}
+	spell := r.place.Names.BindingKey
+	if r.place.Endpoint.IsMQTT() {
+		spell = r.place.Names.Filter
+	}
+	r.filters = make([]string, len(typed))
+	for i, pattern := range r.patterns {
+		if r.filters[i], err = spell(pattern); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Wants reports whether topic t was subscribed to. Others can arrive: through an
+// old binding, a CC header or a broker that lies.
+func (r *Receiver) Wants(t string) bool {
+	return slices.ContainsFunc(r.patterns, func(pattern string) bool { return topic.Match(pattern, t) })
+}
+
+// Next waits for a message. It fails when ctx ends, the Receiver is closed or the
+// broker refuses it.
+func (r *Receiver) Next(ctx context.Context) (*Incoming, error) {
+	if err := cmp.Or(ctx.Err(), context.Cause(r.life)); err != nil {
+		return nil, err
+	}
+	select {
+	case m := <-r.inbox:
+		r.room.Release(m.weight())
+		return m, nil
+	case <-r.life.Done():
+		return nil, context.Cause(r.life)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Waiting reports whether Next has a message at hand.
+func (r *Receiver) Waiting() bool { return len(r.inbox) > 0 }
+
+// Close disconnects. What was not acknowledged stays in a named queue.
+func (r *Receiver) Close() {
+	r.end(ErrClosed)
+	<-r.gone
+}
+
+func (r *Receiver) maintain(in *inlet) {
+	defer close(r.gone)
+	log := r.place.Logger.With("broker", r.place.Endpoint.String())
+	for in != nil {
+		select {
+		case <-in.ended.Done():
+			log.Warn("lost the broker; connecting again", "error", context.Cause(in.ended))
+		case <-r.life.Done():
+		}
+		_ = in.close()
+		switch in = r.redial(); {
+		case in != nil && r.queue == "":
+			log.Warn("connected again; with no named queue, messages sent meanwhile were missed")
+		case in != nil:
+			log.Info("connected again")
+		}
+	}
+}
+
+// redial returns nil when the Receiver's life is over. A broker that is starting
+// may refuse what it will allow a moment later, so one refusal is not enough.
+func (r *Receiver) redial() *inlet {
+	const patience = 8
+	refusals := 0
+	for pause := (broker.Backoff{}); pause.Wait(r.life) == nil; {
+		in, err := r.dial(r.life)
+		if err == nil {
+			return in
+		}
+		if errors.Is(err, broker.ErrRefused) {
+			if refusals++; refusals == patience {
+				r.end(err)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Receiver) accept(d broker.Delivery) {
+	m := &Incoming{Delivery: d, Topic: r.place.Names.Topic(d.Name), Arrived: time.Now()}
+	if r.room.Acquire(r.life, m.weight()) == nil {
+		r.inbox <- m
+	}
+}
+
+func (r *Receiver) dial(ctx context.Context) (*inlet, error) {
+	if r.place.Endpoint.IsMQTT() {
+		return r.dialMQTT(ctx)
+	}
+	return r.dialAMQP(ctx)
+}
+
+func (r *Receiver) dialMQTT(ctx context.Context) (*inlet, error) {
+	conn, err := broker.DialMQTT(ctx, r.place.Endpoint, broker.MQTTOptions{
+		Version: r.place.MQTTVersion, ClientID: cmp.Or(r.queue, temporaryID()), Persistent: r.queue != "", OnMessage: r.accept,
+	})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	if err := conn.Subscribe(ctx, r.filters...); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	ended, end := context.WithCancelCause(context.Background())
+	go func() {
+		<-conn.Done()
+		end(conn.Err())
+	}()
+	return &inlet{ended, conn.Close}, nil
+}
+
+func (r *Receiver) dialAMQP(ctx context.Context) (*inlet, error) {
+	conn, err := broker.DialAMQPConsumer(ctx, r.place.Endpoint, "foil subscriber", inboxBytes)
+	if err != nil {
+		return nil, err
+	}
+	var channel *amqp.Channel
+	var deliveries <-chan amqp.Delivery
+	err = prepare(ctx, conn, func(c *amqp.Channel) (err error) {
+		channel = c
+		deliveries, err = r.consume(c)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	ended, end := context.WithCancelCause(context.Background())
+	go func() {
+		for d := range deliveries {
+			r.accept(broker.FromAMQP(&d))
+			conn.Release()
+		}
+		end(errors.New("the connection closed, or the queue was deleted"))
+	}()
+	return &inlet{ended, func() error {
+		// Closing the channel first makes the broker act on the last acknowledgements.
+		defer time.AfterFunc(3*time.Second, conn.Abort).Stop()
+		return errors.Join(channel.Close(), conn.Close())
+	}}, nil
+}
+
+func (r *Receiver) consume(channel *amqp.Channel) (<-chan amqp.Delivery, error) {
+	temporary := r.queue == ""
+	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range r.filters {
+		if err := channel.QueueBind(queue.Name, key, r.place.Exchange, false, nil); err != nil {
+			return nil, err
+		}
+	}
+	if err := channel.Qos(prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	return channel.Consume(queue.Name, "", false, false, false, false, nil)
+}

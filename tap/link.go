@@ -1,0 +1,53 @@
+package tap
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/counterfoil/counterfoil/tap/internal/broker"
+	"github.com/counterfoil/counterfoil/tap/internal/link"
+)
+
+// A Broker says where to publish or subscribe. Only URL is required.
+type Broker struct {
+	// URL is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST or mqtt[s]://USER:PASSWORD@HOST:PORT.
+	URL string
+	// Password, if set, stands in for the one in the URL.
+	Password string
+	// TLS may add private roots and a client certificate.
+	TLS *tls.Config
+	// Prefix maps a member's own broker into its namespace: with "factory", the
+	// topic factory/a/b is a/b on the wire.
+	Prefix string
+	// Exchange is an AMQP topic exchange. The default, amq.topic, is the one that
+	// RabbitMQ shares with its MQTT clients.
+	Exchange string
+	// MQTTVersion is "3.1.1" or "5". If it is empty, 5 is tried first.
+	MQTTVersion string
+}
+
+// String leaves out the credentials.
+func (b Broker) String() string { return broker.Redact(b.URL) }
+
+func (b Broker) place(log *slog.Logger) (link.Place, error) {
+	p := link.Place{
+		Endpoint: broker.Endpoint{URL: b.URL, Password: b.Password, TLS: b.TLS},
+		Exchange: cmp.Or(b.Exchange, "amq.topic"), MQTTVersion: b.MQTTVersion,
+		Logger: cmp.Or(log, slog.Default()),
+	}
+	if err := cmp.Or(p.Endpoint.Check(), broker.CheckMQTTVersion(b.MQTTVersion)); err != nil {
+		return p, err
+	}
+	if b.Exchange != "" && p.Endpoint.IsMQTT() {
+		return p, fmt.Errorf("exchange %.60q is named, but MQTT has no exchanges", b.Exchange)
+	}
+	if len(b.Exchange) > 255 {
+		return p, errors.New("an exchange's name has at most 255 bytes")
+	}
+	var err error
+	p.Names, err = broker.NewNames(b.Prefix)
+	return p, err
+}

@@ -1,0 +1,203 @@
+package tap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/internal/topic"
+	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/tap/internal/broker"
+	"github.com/counterfoil/counterfoil/tap/internal/keycache"
+	"github.com/counterfoil/counterfoil/tap/internal/link"
+	"github.com/counterfoil/counterfoil/tap/internal/replay"
+)
+
+// answerTimeout is how long past its deadline a request may take to come back.
+const answerTimeout = 5 * time.Second
+
+// judge also returns the mark to remember once the message has been handled. Only
+// a message that verified has one, so a forgery cannot use up a number.
+func (s *Subscriber) judge(ctx context.Context, in *link.Incoming) (d *Delivery, mark *replay.Mark, err error) {
+	d = &Delivery{Topic: in.Topic, Body: in.Body, Signature: in.Signature, Redelivered: in.Redelivered, Retained: in.Retained}
+	// Counting from arrival keeps the waits of a backlog from adding up.
+	deadline := in.Arrived.Add(s.config.Wait)
+	m, malformed := pki.ParseMessage(in.Body, in.Signature)
+	switch {
+	case !s.receiver.Wants(in.Topic):
+		d.adopt(receipt.WrongTopic.Verdict(fmt.Sprintf("it arrived on %s, which was not subscribed to", in.Topic)))
+	case errors.Is(malformed, pki.ErrUnsigned) && s.config.AcceptUnsigned:
+		err = s.judgeReceipt(ctx, d, deadline)
+	case errors.Is(malformed, pki.ErrUnsigned):
+		d.conclude(Unsigned, "unsigned: nothing shows who sent it")
+	case malformed != nil:
+		d.adopt(receipt.BadSignature.Verdict(malformed.Error()))
+	case m.Topic != in.Topic:
+		d.adopt(receipt.WrongTopic.Verdict(fmt.Sprintf("its header names %s, but it arrived on %s", m.Topic, in.Topic)))
+	default:
+		err = s.judgeSigned(ctx, d, m, deadline)
+	}
+	if d.OK() {
+		mark = s.judgeNovelty(d, m)
+	}
+	return d, mark, err
+}
+
+func (s *Subscriber) judgeSigned(ctx context.Context, d *Delivery, m *pki.Message, deadline time.Time) error {
+	// An id is its key's hash, so even an old record exposes a forgery, at once.
+	cached := s.keys.Cached(m.Key)
+	if cached != nil && !checkSignature(d, m, cached) {
+		return nil
+	}
+	key := s.currentKey(ctx, d, m.Key, cached, deadline)
+	if key == nil || cached == nil && !checkSignature(d, m, key) {
+		return nil
+	}
+	now := time.Now()
+	if d.KeysAsOf.After(now) {
+		now = d.KeysAsOf
+	}
+	present := presentVerdict(m, key, key.Standing(m.Topic, now))
+	if s.config.Level == LevelSignature {
+		d.adopt(present)
+		return nil
+	}
+	// A key that is no longer good may have been when the message was logged.
+	// But it cannot be logged as good from now on, so there is nothing to wait for.
+	if present.Code != receipt.Verified {
+		deadline = time.Now()
+	}
+	if err := s.judgeReceipt(ctx, d, deadline); err != nil {
+		return err
+	}
+	if d.Outcome == NotLoggedYet && present.Code != receipt.Verified {
+		d.adopt(present)
+	}
+	return nil
+}
+
+func checkSignature(d *Delivery, m *pki.Message, key *api.KeyInfo) bool {
+	if m.Verify(key.Public) != nil {
+		d.adopt(receipt.BadSignature.Verdict(fmt.Sprintf("key %s did not sign this message", m.Key)))
+		return false
+	}
+	return true
+}
+
+// currentKey returns the ledger's present word on a key, or concludes d and returns nil.
+func (s *Subscriber) currentKey(ctx context.Context, d *Delivery, id pki.KeyID, cached *api.KeyInfo, deadline time.Time) *api.KeyInfo {
+	contact := s.keys.Contact()
+	if contact.Lost != nil {
+		if cached != nil && s.config.Level == LevelSignature && time.Since(contact.LostAt) < s.config.Grace {
+			d.KeysAsOf, d.Stale = contact.AsOf, true
+			return cached
+		}
+		waiting, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		contact = s.keys.Await(waiting)
+	}
+	if d.KeysAsOf = contact.AsOf; contact.Lost != nil {
+		d.Stale = true
+		d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: revocations are not arriving: %v", contact.Lost))
+		return nil
+	}
+	key, err := s.keys.Key(ctx, id, deadline)
+	switch {
+	case errors.Is(err, api.ErrNotFound):
+		d.adopt(receipt.UnknownKey.Verdict(fmt.Sprintf("key %s is not registered", id)))
+	case errors.Is(err, keycache.ErrThrottled):
+		d.conclude(Throttled, fmt.Sprintf("throttled: %v", err))
+	case err != nil:
+		d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: %v", err))
+	}
+	return key
+}
+
+var standingWords = map[entry.Standing]string{
+	entry.Revoked:      "key revoked",
+	entry.Expired:      "key expired",
+	entry.NotYetValid:  "key not yet valid",
+	entry.Suspended:    "member suspended",
+	entry.WrongPurpose: receipt.KeyWrongPurpose.Words(),
+	entry.NoRight:      receipt.NoRight.Words(),
+}
+
+// presentVerdict judges a sound signature by its key's standing now. Unlike a
+// receipt's verdict, it says nothing of logging.
+func presentVerdict(m *pki.Message, key *api.KeyInfo, standing entry.Standing) receipt.Verdict {
+	v := receipt.Verdict{
+		Code: receipt.CodeOf(standing), Topic: m.Topic, Subject: key.Subject, Member: topic.Owner(key.Subject),
+		Key: m.Key, Signed: m.Time, Run: m.Run, Seq: m.Seq, Source: m.Source,
+	}
+	switch words, known := standingWords[standing]; {
+	case standing == entry.Good && m.Source != "":
+		v.Payload = m.Payload
+		v.Reason = fmt.Sprintf("verified: the gateway %s, not the device, vouches for this message from %s", v.Subject, m.Source)
+	case standing == entry.Good:
+		v.Payload = m.Payload
+		v.Reason = fmt.Sprintf("verified: %s signed it for %s", v.Subject, m.Topic)
+	case known:
+		v.Reason = fmt.Sprintf("%s: %s signed it for %s with key %s", words, v.Subject, m.Topic, m.Key)
+	default:
+		return receipt.NewerFormat.Verdict(fmt.Sprintf("the ledger gives key %s the standing %s", m.Key, standing))
+	}
+	return v
+}
+
+// judgeReceipt fails only if the subscriber's own secrets cannot be read.
+func (s *Subscriber) judgeReceipt(ctx context.Context, d *Delivery, deadline time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), 0)+answerTimeout)
+	defer cancel()
+	for pause := (broker.Backoff{}); ; {
+		secrets, err := s.config.Secrets.For(d.Topic)
+		if err != nil {
+			return err
+		}
+		wait := max(time.Until(deadline), 0)
+		if s.config.Secrets != nil { // The tap may be about to make the secret.
+			wait = min(wait, time.Second)
+		}
+		m := receipt.Message{Body: d.Body, Signature: d.Signature, Topic: d.Topic, Secrets: secrets}
+		verdict, proof, err := s.config.Ledger.Check(ctx, m, api.Wait(wait))
+		if err != nil {
+			d.Verdict = receipt.Verdict{}
+			d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: %v", err))
+		} else {
+			d.Receipt = proof
+			d.adopt(verdict)
+		}
+		if !d.Outcome.Undecided() || !time.Now().Before(deadline) || pause.Wait(ctx) != nil {
+			return nil
+		}
+	}
+}
+
+// judgeNovelty turns a genuine message that is not new into a Duplicate. For an
+// unsigned one, m is nil and there is only the broker's word.
+func (s *Subscriber) judgeNovelty(d *Delivery, m *pki.Message) *replay.Mark {
+	duplicate := func(format string, args ...any) { d.conclude(Duplicate, "duplicate: "+fmt.Sprintf(format, args...)) }
+	var mark *replay.Mark
+	finding := replay.New
+	if m != nil {
+		mark = new(replay.MarkOf(m))
+		finding, d.Skipped = s.guard.Check(*mark)
+	}
+	switch {
+	case finding == replay.Seen:
+		duplicate("message %d of %s's run %s was handed over before", m.Seq, d.Verdict.Subject, m.Run)
+	case finding == replay.Forgotten:
+		duplicate("message %d of %s's run %s is too late to be told from a replay", m.Seq, d.Verdict.Subject, m.Run)
+	case d.Retained:
+		duplicate("the broker retained it from before the subscription")
+		return nil // A session may yet deliver the original.
+	case m != nil && s.config.MaxAge > 0 && time.Since(m.Time) > s.config.MaxAge:
+		duplicate("it was signed at %s, too long ago to be told from a replay", m.Time.Format(time.RFC3339))
+	case d.Redelivered && (m == nil || !s.guard.Durable()):
+		duplicate("the broker has delivered it before, and there is no record of whether it was handled")
+	}
+	return mark
+}
