@@ -86,12 +86,16 @@ func (a *app) PrepareProposal(_ context.Context, req *abci.RequestPrepareProposa
 
 // ProcessProposal refuses a stale block once. A block comes back only if some
 // validators are locked on it, and refusing it for good would then halt the chain.
+//
+// Nor does it refuse a block that it voted for just before a crash. The signer
+// would allow no other vote, and a round that gets too few votes never ends.
 func (a *app) ProcessProposal(_ context.Context, req *abci.RequestProcessProposal) (*abci.ResponseProcessProposal, error) {
 	status := abci.ResponseProcessProposal_ACCEPT
 	switch {
 	case len(req.Txs) > maxBlockTxs:
 		status = abci.ResponseProcessProposal_REJECT
-	case len(req.Txs) > 0 && time.Since(req.Time) > maxStaleness && !a.refused[string(req.Hash)]:
+	case a.refused[string(req.Hash)] || a.node.signer.LastSigned(req.Hash):
+	case len(req.Txs) > 0 && time.Since(req.Time) > maxStaleness:
 		a.refused[string(req.Hash)] = true
 		a.node.logger.Warn("voting against a block with a stale time; if this recurs, check the validators' clocks",
 			"height", req.Height, "time", req.Time)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	abci "github.com/cometbft/cometbft/abci/types"
+	cmtproto "github.com/cometbft/cometbft/proto/tendermint/types"
 	"github.com/transparency-dev/merkle/proof"
 	"github.com/transparency-dev/merkle/rfc6962"
 
@@ -147,7 +148,10 @@ func TestFaultyBlockChangesNothing(t *testing.T) {
 
 func TestStaleBlockIsRefusedOnce(t *testing.T) {
 	t.Parallel()
-	a := newApp(running(t, 1).node(0))
+	n := running(t, 1).node(0)
+	must(0, n.stopEngine())
+	a, voted := newApp(n), strings.Repeat("v", 32)
+	must(0, n.signer.SignVote("chain", &cmtproto.Vote{Type: cmtproto.PrevoteType, Height: 99, BlockID: cmtproto.BlockID{Hash: []byte(voted)}}))
 	accepts := func(hash string, age time.Duration, txs int) bool {
 		req := &abci.RequestProcessProposal{Hash: []byte(hash), Time: time.Now().Add(-age), Txs: make([][]byte, txs)}
 		return must(a.ProcessProposal(t.Context(), req)).IsAccepted()
@@ -155,8 +159,9 @@ func TestStaleBlockIsRefusedOnce(t *testing.T) {
 	got := []bool{
 		accepts("fresh", 0, 1), accepts("empty", time.Hour, 0), accepts("stale", time.Hour, 1), accepts("other", time.Hour, 1),
 		accepts("stale", time.Hour, 1), accepts("crowded", 0, maxBlockTxs+1), accepts("crowded", 0, maxBlockTxs+1),
+		accepts(voted, time.Hour, 1),
 	}
-	if want := []bool{true, true, false, false, true, false, false}; !slices.Equal(got, want) {
+	if want := []bool{true, true, false, false, true, false, false, true}; !slices.Equal(got, want) {
 		t.Errorf("accepted %v, want %v", got, want)
 	}
 }
@@ -260,7 +265,7 @@ func TestDirectoryMustBeThisLedgersAndFree(t *testing.T) {
 	}
 	format := filepath.Join(layout(other.dirs[0]).log(), "FORMAT")
 	must(0, os.WriteFile(format, []byte(strings.Replace(string(must(os.ReadFile(format))), "1", "9", 1)), 0o600))
-	refused(other.config(0), "newer")
+	refused(other.config(0), "has format 9")
 	other.wipe(0)
 	refused(other.config(0), "holds no ledger")
 

@@ -34,6 +34,9 @@ func Match(pattern, t string) bool { return Covers(pattern, t) }
 
 // Covers reports whether outer selects every topic that inner does.
 func Covers(outer, inner string) bool {
+	if inner == "#" {
+		inner = "+/#" // every topic has a first level
+	}
 	for outer != "#" {
 		o, outerRest, outerGoesOn := strings.Cut(outer, "/")
 		i, innerRest, innerGoesOn := strings.Cut(inner, "/")

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
@@ -66,6 +67,12 @@ func (s *Signer) Silence() int64 { return s.silence.Load() }
 
 // ResumeAfter lets the signer sign heights above the given one.
 func (s *Signer) ResumeAfter(height int64) { s.silence.Store(height) }
+
+// LastSigned reports whether the newest signature is for the block with this
+// hash. Only consensus's goroutine may call it.
+func (s *Signer) LastSigned(block []byte) bool {
+	return len(block) > 0 && bytes.Contains(s.file.LastSignState.SignBytes, block)
+}
 
 // GetPubKey implements CometBFT's PrivValidator.
 func (s *Signer) GetPubKey() (crypto.PubKey, error) { return s.file.GetPubKey() }
