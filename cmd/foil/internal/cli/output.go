@@ -117,3 +117,21 @@ func stamp(t time.Time) string {
 	}
 	return t.UTC().Format(time.RFC3339)
 }
+
+// printDocument prints a file of some format as it is. With --json, one that is
+// not JSON already is wrapped.
+func (a *app) printDocument(format string, document []byte) error {
+	if a.JSON && !jsontext.Value(document).IsValid() {
+		return a.printJSON(map[string]string{"format": format, "text": string(document)})
+	}
+	_, err := a.stdout.Write(document)
+	return err
+}
+
+// counted writes a number with a noun whose plural ends in s.
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -5,5 +5,14 @@ package cli
 type root struct {
 	Globals globals `embed:"" group:"Flags for every command:"`
 
+	Sign    signCmd    `cmd:"" group:"Messages:" help:"Sign a message."`
+	Log     logCmd     `cmd:"" group:"Messages:" help:"Log files or lines, with no broker."`
+	Receipt receiptCmd `cmd:"" group:"Messages:" help:"Print a message's receipt."`
+	Verify  verifyCmd  `cmd:"" group:"Messages:" help:"Say who sent a message and whether it is intact."`
+	Trust   trustCmd   `cmd:"" group:"Messages:" help:"Print the trust file, extended to the current validators."`
+
+	Key     keyCmd     `cmd:"" group:"Keys:" help:"Make, register, rotate, revoke and look up keys."`
+	Subject subjectCmd `cmd:"" group:"Keys:" help:"Set and list subjects' roles and topic scope."`
+
 	Version versionCmd `cmd:"" help:"Print the version of this program."`
 }
