@@ -14,5 +14,10 @@ type root struct {
 	Key     keyCmd     `cmd:"" group:"Keys:" help:"Make, register, rotate, revoke and look up keys."`
 	Subject subjectCmd `cmd:"" group:"Keys:" help:"Set and list subjects' roles and topic scope."`
 
+	Member   memberCmd   `cmd:"" help:"List the consortium's members."`
+	Propose  proposeCmd  `cmd:"" help:"Put a change of members, nodes or rules to the vote."`
+	Proposal proposalCmd `cmd:"" help:"List and show proposals."`
+	Vote     voteCmd     `cmd:"" help:"Vote on a proposal."`
+
 	Version versionCmd `cmd:"" help:"Print the version of this program."`
 }
