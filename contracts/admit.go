@@ -43,6 +43,9 @@ func loadHead(s State, now time.Time) (head, error) {
 		return h, &VersionError{Ledger: h.Rules}
 	}
 	h.Time = h.clock(now)
+	if err := checkTime("the ledger's time", h.Time); err != nil {
+		return h, refusef(CodeMalformed, "%v", err)
+	}
 	return h, nil
 }
 

@@ -150,3 +150,13 @@ func TestCheckGenesis(t *testing.T) {
 		t.Error("a ledger was founded twice")
 	}
 }
+
+func TestRevocationForgivesAFastClock(t *testing.T) {
+	w := newWorld(t)
+	w.register("factory/press")
+	w.do("factory", RevokeKey{Key: idOf("factory/press"), CompromisedSince: w.now.Add(MaxClockSkew)})
+	if k, _ := w.Key(idOf("factory/press")); !k.Revoked.CompromisedSince.Equal(w.now) {
+		t.Errorf("revoked at %s, but compromised since %s", w.now, k.Revoked.CompromisedSince)
+	}
+	w.expect(CodeAlreadyRevoked, "factory", w.rotation("factory/press", "factory/press#2", time.Hour))
+}

@@ -226,3 +226,26 @@ func TestNewerRulesStopThisProgram(t *testing.T) {
 		}
 	}
 }
+
+func TestASuspendedMemberCanBeRepairedButNotPromoted(t *testing.T) {
+	w := newWorld(t)
+	w.register("carrier#spare", PurposeAdmin)
+	w.register("carrier/van")
+	w.pass(Change{RekeyNode: nodeOf("carrier", "carrier", false)})
+	w.pass(Change{Suspend: "carrier"})
+	w.expect(CodeMemberSuspended, "factory", Propose{Change: Change{RekeyNode: nodeOf("carrier", "carrier", true)}})
+	w.pass(Change{RekeyNode: nodeOf("carrier#2", "carrier", false)})
+
+	recovery := w.recovery("carrier#2")
+	recovery.Recover.CompromisedSince = founding
+	w.pass(recovery)
+	w.expect(CodeSignerSuspended, "carrier#2", certify("carrier", "x"))
+	w.pass(Change{Reinstate: "carrier"})
+	w.do("carrier#2", certify("carrier", "x"))
+	w.do("carrier/van", w.batch(sighting("carrier/position", "")))
+	for _, name := range []string{"carrier", "carrier#spare"} {
+		if k, _ := w.Key(idOf(name)); k.Revoked == nil || !k.Revoked.CompromisedSince.Equal(founding) {
+			t.Errorf("%s after recovery: %+v", name, k.Revoked)
+		}
+	}
+}

@@ -139,6 +139,7 @@ func TestReplayNamesTheForgery(t *testing.T) {
 		{rewrite(batch, func(e *entry.Entry) { e.Statement.Outcome = uint16(CodeBatchConflict) }), batch, "no ground"},
 		{slices.Insert(slices.Clone(w.l.log), refused, w.l.log[refused]), refused + 1, "repeats"},
 		{slices.Insert(slices.Clone(w.l.log), refused, w.l.log[1]), refused, "begins with a key entry"},
+		{rewrite(seal, func(e *entry.Entry) { e.Time = founding.AddDate(9000, 0, 0) }), seal, "years"},
 		{slices.Delete(slices.Clone(w.l.log), seal, seal+1), seal, "waiting for its seal"},
 	} {
 		err := newMemory().replayAll(c.log)

@@ -238,3 +238,30 @@ func FuzzApply(f *testing.F) {
 		}
 	})
 }
+
+func TestSignRefusesWhatNoLedgerWouldTake(t *testing.T) {
+	w := newWorld(t)
+	backwards := w.registration("factory/new")
+	backwards.NotBefore, backwards.NotAfter = w.now, w.now
+	twice := w.recovery("factory#2")
+	twice.Recover.Admins = slices.Repeat(twice.Recover.Admins, 2)
+	for word, body := range map[string]Body{
+		"no body":               nil,
+		"later than":            backwards,
+		"sign, encrypt":         w.registration("factory/new", "root"),
+		"the limit is 256":      RevokeKey{Key: idOf("factory"), Reason: strings.Repeat("a", MaxText+1)},
+		"UTF-8":                 RevokeKey{Key: idOf("factory"), Reason: "\xff"},
+		"the limit is 32 ":      SetSubject{Subject: "factory/a", Roles: numbered("role", MaxRoles+1)},
+		"the limit is 32768":    SetSubject{Subject: "factory/a", Scope: numbered(strings.Repeat("a", 1000), MaxScope)},
+		"twice":                 Propose{Change: twice},
+		"not to bank":           Propose{Change: w.admission("bank", nodeOf("bank", "factory", false))},
+		"no role":               Propose{Change: Change{Certify: &Certify{Member: "factory"}}},
+		"no value":              Propose{Change: Change{Certify: &Certify{Member: "factory", Set: map[string]string{"a": ""}}}},
+		"version must be 2":     Propose{Change: Change{Rules: -1}},
+		"the proposal's number": Vote{},
+	} {
+		if _, err := Sign(keyOf("factory"), w.ledger, body, w.now); err == nil || !strings.Contains(err.Error(), word) {
+			t.Errorf("got %v, want %q", err, word)
+		}
+	}
+}
