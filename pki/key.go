@@ -177,7 +177,7 @@ func (k *PublicKey) UnmarshalJSON(data []byte) error {
 	}
 	var jwk jose.JSONWebKey
 	if err := jwk.UnmarshalJSON(minimal); err != nil {
-		return fmt.Errorf("not a usable JWK: %s", joseReason(err))
+		return fmt.Errorf("the JWK is not Ed25519, P-256, P-384, P-521 or RSA of %d to %d bits: %s", minRSABits, maxRSABits, joseReason(err))
 	}
 	parsed, err := NewPublicKey(jwk.Key)
 	if err != nil {

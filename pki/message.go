@@ -220,10 +220,6 @@ func claimsToBeMessage(body []byte) bool {
 	if len(header) == 0 || header[0] != '{' {
 		return false
 	}
-	if bytes.Contains(header, []byte(`"typ":"`+TypeMessage+`"`)) {
-		return true
-	}
-	// Some encoders add spaces, or escape the plus sign.
 	var h struct {
 		Type string `json:"typ"`
 	}
