@@ -226,6 +226,9 @@ func (c *Card) check() error {
 	if err := topic.CheckMember(c.Member); err != nil {
 		return fmt.Errorf("member: %w", err)
 	}
+	if err := contracts.CheckRoles(c.Roles); err != nil {
+		return err
+	}
 	if c.Created.Unix() <= 0 {
 		return errors.New("the card has no date")
 	}
