@@ -59,7 +59,12 @@ func NewGateway(ctx context.Context, config GatewayConfig) (*Gateway, error) {
 		return nil, err
 	}
 	if _, err = g.publisher.destination(under + "/x"); err == nil {
-		g.receiver, err = link.NewReceiver(ctx, g.publisher.place, config.Queue, config.Topics)
+		g.receiver, err = link.NewReceiver(g.publisher.place, config.Queue, config.Topics)
+	}
+	if err == nil {
+		if err = unanswered(g.receiver.Start(ctx)); err != nil {
+			g.receiver.Close()
+		}
 	}
 	if err != nil {
 		_ = g.publisher.Close()

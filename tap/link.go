@@ -32,6 +32,14 @@ type Broker struct {
 // String leaves out the credentials.
 func (b Broker) String() string { return broker.Redact(b.URL) }
 
+// unanswered gives a first connection's error one of the package's two causes.
+func unanswered(err error) error {
+	if err == nil || errors.Is(err, ErrBrokerRefused) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrNoBroker, err)
+}
+
 func (b Broker) place(log *slog.Logger) (link.Place, error) {
 	p := link.Place{
 		Endpoint: broker.Endpoint{URL: b.URL, Password: b.Password, TLS: b.TLS},

@@ -65,7 +65,8 @@ type Sent struct {
 	Index uint64 `json:"index,omitzero"`
 }
 
-// NewPublisher connects to the broker.
+// NewPublisher connects to the broker. If it cannot, the error matches
+// [ErrNoBroker] or [ErrBrokerRefused].
 func NewPublisher(ctx context.Context, config PublisherConfig) (*Publisher, error) {
 	switch {
 	case config.Signer == nil:
@@ -91,7 +92,7 @@ func NewPublisher(ctx context.Context, config PublisherConfig) (*Publisher, erro
 		if config.Detached && place.Endpoint.IsMQTT() {
 			err = fmt.Errorf("a detached signature needs MQTT 5: %w", err)
 		}
-		return nil, err
+		return nil, unanswered(err)
 	}
 	return p, nil
 }

@@ -90,8 +90,7 @@ func (c *SubscriberConfig) check() error {
 	case c.Wait < 0 || c.Grace < 0 || c.MaxAge < 0:
 		return errors.New("the wait, the grace and the maximum age cannot be negative")
 	}
-	_, err := link.ParsePatterns(c.Topics)
-	return err
+	return nil
 }
 
 // Subscribe returns once the subscription is in place and revocations are
@@ -112,6 +111,9 @@ func Subscribe(ctx context.Context, config SubscriberConfig) (*Subscriber, error
 }
 
 func (s *Subscriber) open(ctx context.Context) (err error) {
+	if s.receiver, err = link.NewReceiver(s.place, s.config.Queue, s.config.Topics); err != nil {
+		return err
+	}
 	if s.config.Dir != "" {
 		guard, err := replay.Open(s.config.Dir)
 		if err != nil {
@@ -120,7 +122,7 @@ func (s *Subscriber) open(ctx context.Context) (err error) {
 		s.guard = guard
 	}
 	if s.config.DeadLetter != "" {
-		if s.dead, err = openDeadLetters(ctx, s.place, s.config.DeadLetter, s.config.Topics); err != nil {
+		if s.dead, err = openDeadLetters(ctx, s.place, s.config.DeadLetter, s.receiver); err != nil {
 			return err
 		}
 	}
@@ -129,8 +131,7 @@ func (s *Subscriber) open(ctx context.Context) (err error) {
 	if s.keys, err = keycache.Start(contact, s.config.Ledger, s.place.Logger); err != nil {
 		return err
 	}
-	s.receiver, err = link.NewReceiver(ctx, s.place, s.config.Queue, s.config.Topics)
-	return err
+	return unanswered(s.receiver.Start(ctx))
 }
 
 // Receive calls handle for each message, good or bad, one at a time and in order

@@ -60,19 +60,13 @@ type deadLetters struct {
 	name   string
 }
 
-func openDeadLetters(ctx context.Context, place link.Place, typed string, subscribed []string) (*deadLetters, error) {
+func openDeadLetters(ctx context.Context, place link.Place, typed string, from *link.Receiver) (*deadLetters, error) {
 	t, err := topic.Canonical(typed)
 	if err != nil {
 		return nil, fmt.Errorf("the dead-letter topic: %w", err)
 	}
-	patterns, err := link.ParsePatterns(subscribed)
-	if err != nil {
-		return nil, err
-	}
-	for _, pattern := range patterns {
-		if topic.Match(pattern, t) {
-			return nil, fmt.Errorf("dead letters on %s would come straight back through %s; choose a topic outside it", t, pattern)
-		}
+	if from.Wants(t) {
+		return nil, fmt.Errorf("dead letters on %s would come straight back; choose a topic outside the subscription", t)
 	}
 	l := new(deadLetters)
 	if l.name, err = place.Name(t); err != nil {
@@ -85,7 +79,7 @@ func openDeadLetters(ctx context.Context, place link.Place, typed string, subscr
 		return channel.QueueBind(l.name, l.name, place.Exchange, false, nil)
 	})
 	if err != nil {
-		return nil, err
+		return nil, unanswered(err)
 	}
 	return l, nil
 }
@@ -137,7 +131,7 @@ func (s *Subscriber) NewForwarder(ctx context.Context, to Broker) (*Forwarder, e
 	}
 	sender, err := link.NewSender(ctx, place, declare)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the place to forward to: %w", unanswered(err))
 	}
 	return &Forwarder{place, sender}, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 	"github.com/counterfoil/counterfoil/tap/internal/replay"
+	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
 // answerTimeout is how long past its deadline a request may take to come back.
@@ -153,27 +154,40 @@ func (s *Subscriber) judgeReceipt(ctx context.Context, d *Delivery, deadline tim
 	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), 0)+answerTimeout)
 	defer cancel()
 	for pause := (broker.Backoff{}); ; {
-		secrets, err := s.config.Secrets.For(d.Topic)
-		if err != nil {
+		if err := s.askForReceipt(ctx, d, time.Until(deadline)); err != nil {
 			return err
-		}
-		wait := max(time.Until(deadline), 0)
-		if s.config.Secrets != nil { // The tap may be about to make the secret.
-			wait = min(wait, time.Second)
-		}
-		m := receipt.Message{Body: d.Body, Signature: d.Signature, Topic: d.Topic, Secrets: secrets}
-		verdict, proof, err := s.config.Ledger.Check(ctx, m, api.Wait(wait))
-		if err != nil {
-			d.Verdict = receipt.Verdict{}
-			d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: %v", err))
-		} else {
-			d.Receipt = proof
-			d.adopt(verdict)
 		}
 		if !d.Outcome.Undecided() || !time.Now().Before(deadline) || pause.Wait(ctx) != nil {
 			return nil
 		}
 	}
+}
+
+func (s *Subscriber) askForReceipt(ctx context.Context, d *Delivery, wait time.Duration) error {
+	options := []api.LookupOption{api.Wait(wait)}
+	switch how, err := s.config.Secrets.Concealment(d.Topic); {
+	case errors.Is(err, privacy.ErrNoSecret):
+		d.adopt(receipt.NotLogged.Verdict("the keyring has no secret for this topic, so no observer that shares it has seen the message"))
+		return nil
+	case err != nil:
+		return err
+	case how != nil:
+		options = append(options, api.Concealed(*how))
+	}
+	secrets, err := s.config.Secrets.For(d.Topic)
+	if err != nil {
+		return err
+	}
+	m := receipt.Message{Body: d.Body, Signature: d.Signature, Topic: d.Topic, Secrets: secrets}
+	verdict, proof, err := s.config.Ledger.Check(ctx, m, options...)
+	if err != nil {
+		d.Verdict = receipt.Verdict{}
+		d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: %v", err))
+		return nil
+	}
+	d.Receipt = proof
+	d.adopt(verdict)
+	return nil
 }
 
 // judgeNovelty turns a genuine message that is not new into a Duplicate. For an

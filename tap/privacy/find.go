@@ -29,7 +29,10 @@ func (k *Keyring) List() ([]Info, error) {
 
 // Person returns the id of a person's secret. The person is spelled as in topics.
 func (k *Keyring) Person(person string) (entry.SecretID, error) {
-	return idAt(k.personPath(person))
+	if strings.ContainsAny(person, "./") {
+		return entry.SecretID{}, errors.New("a person is one level of a topic, and both . and / end a level; give the part that the rule's {person} matched")
+	}
+	return idAt(k.personPath(topic.FromWire(person)))
 }
 
 // Topics returns the id of the secret of the rule with this pattern.
@@ -174,6 +177,25 @@ func (s *Secrets) For(t string) ([]entry.Secret, error) {
 		}
 	}
 	return secrets, nil
+}
+
+// Concealment says how a keyring in hand would conceal a new message on topic t,
+// so that a lookup need not show a node the plain form. It is nil if no keyring
+// covers t. The error is ErrNoSecret if one does but has yet to make the secret.
+func (s *Secrets) Concealment(t string) (*entry.Keyed, error) {
+	if s == nil {
+		return nil, nil
+	}
+	for _, k := range s.keyrings {
+		if r, path, found := k.plan(t); found {
+			id, err := idAt(path)
+			if err != nil {
+				return nil, err
+			}
+			return &entry.Keyed{Secret: id, Digest: r.digest, Levels: r.levels}, nil
+		}
+	}
+	return nil, nil
 }
 
 // ByID returns the secret that an entry names. It may read a whole keyring.

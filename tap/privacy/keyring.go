@@ -123,21 +123,11 @@ func (k *Keyring) Conceal(m *entry.Message) error {
 	if k == nil {
 		return nil
 	}
-	r, found := merge(k.rules, m.Topic)
+	r, path, found := k.plan(m.Topic)
 	if !found {
 		return nil
 	}
-	path, topics := k.rulePath(r.pattern), r.pattern
-	if r.person != 0 {
-		levels := strings.Split(m.Topic, "/")
-		path, topics = k.personPath(levels[r.person]), ""
-		for i := 1; i < min(len(levels), maxLevels); i++ {
-			if levels[i] == levels[r.person] {
-				r.levels |= 1 << i
-			}
-		}
-	}
-	secret, err := obtain(path, topics)
+	secret, err := obtain(path, r.pattern)
 	if err != nil {
 		return fmt.Errorf("concealing a message: %w", err)
 	}
@@ -150,6 +140,25 @@ func (k *Keyring) Conceal(m *entry.Message) error {
 		*field = Field(secret, *field)
 	}
 	return nil
+}
+
+// plan returns what to conceal on topic t, and where the secret belongs. For a
+// person, the pattern is empty and every level that repeats the name is keyed.
+func (k *Keyring) plan(t string) (r rule, path string, found bool) {
+	if r, found = merge(k.rules, t); !found {
+		return r, "", false
+	}
+	if r.person == 0 {
+		return r, k.rulePath(r.pattern), true
+	}
+	levels := strings.Split(t, "/")
+	for i := 1; i < min(len(levels), maxLevels); i++ {
+		if levels[i] == levels[r.person] {
+			r.levels |= 1 << i
+		}
+	}
+	r.pattern = ""
+	return r, k.personPath(levels[r.person]), true
 }
 
 // Field returns a broker user, vhost, queue or conversation id as it stands in a

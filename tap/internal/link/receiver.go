@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -46,7 +47,7 @@ type Receiver struct {
 	room  *semaphore.Weighted
 	life  context.Context
 	end   context.CancelCauseFunc
-	gone  chan struct{}
+	tasks sync.WaitGroup
 }
 
 // An inlet is one connection.
@@ -55,11 +56,11 @@ type inlet struct {
 	close func() error
 }
 
-// NewReceiver subscribes to patterns, as typed. A queue, if named, is an AMQP
-// queue or MQTT session that outlasts the connection.
-func NewReceiver(ctx context.Context, place Place, queue string, patterns []string) (*Receiver, error) {
+// NewReceiver prepares a subscription to patterns, as typed. A queue, if named, is
+// an AMQP queue or MQTT session that outlasts the connection.
+func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error) {
 	r := &Receiver{
-		place: place, queue: queue, gone: make(chan struct{}),
+		place: place, queue: queue,
 		inbox: make(chan *Incoming, inboxBytes/minWeight), room: semaphore.NewWeighted(inboxBytes),
 	}
 	if len(queue) > 255 {
@@ -69,13 +70,16 @@ func NewReceiver(ctx context.Context, place Place, queue string, patterns []stri
 		return nil, err
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
-	first, err := r.dial(ctx)
-	if err != nil {
-		r.end(err)
-		return nil, err
-	}
-	go r.maintain(first)
 	return r, nil
+}
+
+// Start returns once the subscription is in place.
+func (r *Receiver) Start(ctx context.Context) error {
+	first, err := r.dial(ctx)
+	if err == nil {
+		r.tasks.Go(func() { r.maintain(first) })
+	}
+	return err
 }
 
 // ParsePatterns reads a list of patterns, which must not be empty.
@@ -138,11 +142,10 @@ func (r *Receiver) Waiting() bool { return len(r.inbox) > 0 }
 // Close disconnects. What was not acknowledged stays in a named queue.
 func (r *Receiver) Close() {
 	r.end(ErrClosed)
-	<-r.gone
+	r.tasks.Wait()
 }
 
 func (r *Receiver) maintain(in *inlet) {
-	defer close(r.gone)
 	log := r.place.Logger.With("broker", r.place.Endpoint.String())
 	for in != nil {
 		select {

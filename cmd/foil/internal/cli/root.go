@@ -5,6 +5,9 @@ package cli
 type root struct {
 	Globals globals `embed:"" group:"Flags for every command:"`
 
+	Demo demoCmd `cmd:"" group:"Start here:" help:"Run the whole story on this machine."`
+	Dev  devCmd  `cmd:"" group:"Start here:" help:"Run a local ledger to develop against."`
+
 	Sign    signCmd    `cmd:"" group:"Messages:" help:"Sign a message."`
 	Log     logCmd     `cmd:"" group:"Messages:" help:"Log files or lines, with no broker."`
 	Receipt receiptCmd `cmd:"" group:"Messages:" help:"Print a message's receipt."`
@@ -18,6 +21,17 @@ type root struct {
 	Propose  proposeCmd  `cmd:"" help:"Put a change of members, nodes or rules to the vote."`
 	Proposal proposalCmd `cmd:"" help:"List and show proposals."`
 	Vote     voteCmd     `cmd:"" help:"Vote on a proposal."`
+
+	Publish   publishCmd   `cmd:"" group:"Brokers:" help:"Sign messages and publish them."`
+	Subscribe subscribeCmd `cmd:"" group:"Brokers:" help:"Receive messages, each with its verdict."`
+	Gateway   gatewayCmd   `cmd:"" group:"Brokers:" help:"Sign the traffic of devices that cannot."`
+
+	Keyring keyringCmd `cmd:"" group:"Privacy:" help:"Keep guessable digests and people's names off the ledger."`
+	Erase   eraseCmd   `cmd:"" group:"Privacy:" help:"Destroy a privacy secret, and log the act."`
+
+	Node    nodeCmd    `cmd:"" group:"Nodes:" help:"Make, join, run, back up and restore a node."`
+	Network networkCmd `cmd:"" group:"Nodes:" help:"Found a ledger from cards, or generate one from a manifest."`
+	Status  statusCmd  `cmd:"" group:"Nodes:" help:"Show the validators, their lag and the newest checkpoint."`
 
 	Version versionCmd `cmd:"" help:"Print the version of this program."`
 }

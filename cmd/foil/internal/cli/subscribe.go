@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+	"unicode/utf8"
+
+	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/tap"
+	"github.com/counterfoil/counterfoil/tap/privacy"
+)
+
+type subscribeCmd struct {
+	Topic          []string      `required:"" sep:"none" placeholder:"PATTERN" help:"Topics to receive, such as 'factory/#'. May be repeated."`
+	Level          string        `enum:"signature,receipt" default:"signature" help:"Demand a good signature, or a receipt as well."`
+	Wait           time.Duration `default:"10s" help:"How long a message may wait for its receipt, or for the ledger."`
+	Grace          time.Duration `placeholder:"DURATION" help:"How long to believe cached keys once revocations stop arriving."`
+	MaxAge         time.Duration `placeholder:"DURATION" help:"Treat messages signed longer ago as duplicates."`
+	AcceptUnsigned bool          `help:"With --level receipt, pass unsigned messages once they are logged."`
+	Secret         []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for receipts on keyed topics."`
+	Queue          string        `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the subscriber is away."`
+	Dir            string        `placeholder:"DIR" help:"Directory that remembers handled messages over a restart."`
+	DeadLetter     string        `placeholder:"TOPIC" help:"Topic, and on AMQP a queue, that gets a copy of each failure."`
+	Count          uint          `placeholder:"N" help:"Stop after this many messages."`
+	Timeout        time.Duration `placeholder:"DURATION" help:"Stop after this long."`
+
+	Forward struct {
+		URL      string `name:"forward" placeholder:"URL" help:"Republish on this AMQP or MQTT 5 broker, with the verdict in the header foil-verdict. Its password may be in FOIL_FORWARD_PASSWORD."`
+		Exchange string `name:"forward-exchange" placeholder:"NAME" help:"Its exchange, if not foil.checked, which is made if need be."`
+		OnlyOK   bool   `name:"forward-only-ok" help:"Forward only the messages that passed."`
+	} `embed:""`
+	Broker messagingFlags `embed:""`
+}
+
+func (*subscribeCmd) Help() string {
+	return `It says "ready" on stderr once subscribed, then prints a line for each message: the outcome, the topic, and either the signer and the payload or the reason. With --count, the exit status is 1 if any message did not pass, and 3 if the ledger or the messages did not come.
+
+Examples:
+
+  foil subscribe --amqp amqp://localhost --topic 'factory/#' --level receipt
+  foil subscribe --mqtt mqtt://localhost --topic 'factory/#' --queue dashboard --dir state --forward amqp://localhost/local`
+}
+
+func (c *subscribeCmd) config(a *app) (config tap.SubscriberConfig, err error) {
+	config = tap.SubscriberConfig{
+		Topics: c.Topic, Wait: c.Wait, Grace: c.Grace, MaxAge: c.MaxAge, AcceptUnsigned: c.AcceptUnsigned,
+		Queue: c.Queue, Dir: c.Dir, DeadLetter: c.DeadLetter, Logger: a.messagingLog(),
+	}
+	if c.Level == "receipt" {
+		config.Level = tap.LevelReceipt
+	}
+	if c.Forward.URL == "" && (c.Forward.Exchange != "" || c.Forward.OnlyOK) {
+		return config, errors.New("--forward-exchange and --forward-only-ok need --forward URL")
+	}
+	if config.Broker, err = c.Broker.read(); err != nil {
+		return config, err
+	}
+	if config.Secrets, err = privacy.Load(c.Secret...); err != nil {
+		return config, err
+	}
+	config.Ledger, err = a.client()
+	return config, err
+}
+
+func (c *subscribeCmd) Run(a *app) error {
+	config, err := c.config(a)
+	if err != nil {
+		return err
+	}
+	s, err := tap.Subscribe(a.context(), config)
+	if err != nil {
+		return tapStatus(err)
+	}
+	return errors.Join(c.receive(a, s), s.Close())
+}
+
+func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
+	ctx, stop := context.WithCancel(a.context())
+	defer stop()
+	var forwarder *tap.Forwarder
+	if to := c.Forward; to.URL != "" {
+		forwarder, err = s.NewForwarder(ctx, tap.Broker{URL: to.URL, Exchange: to.Exchange, Password: os.Getenv("FOIL_FORWARD_PASSWORD")})
+		if err != nil {
+			return tapStatus(err)
+		}
+		defer forwarder.Close()
+	}
+	a.sayf("ready: subscribed on %s", tap.Broker{URL: c.Broker.AMQP + c.Broker.MQTT})
+	if c.Timeout > 0 {
+		defer time.AfterFunc(c.Timeout, stop).Stop()
+	}
+	seen, status := uint(0), statusYes
+	err = untilInterrupted(s.Receive(ctx, func(d *tap.Delivery) error {
+		if forwarder != nil && (d.OK() || !c.Forward.OnlyOK) {
+			if err := forwarder.Forward(ctx, d); err != nil {
+				return err
+			}
+		}
+		// A message that could not be printed is not acknowledged.
+		if err := printDelivery(a, d); err != nil {
+			return err
+		}
+		if seen++; seen == c.Count {
+			stop()
+		}
+		status = max(status, deliveryStatus(d))
+		return nil
+	}))
+	switch {
+	case err != nil || c.Count == 0:
+		return err
+	case seen < c.Count:
+		return withStatus(statusNoAnswer, fmt.Errorf("only %d of %d messages came", seen, c.Count))
+	case status != statusYes:
+		return withStatus(status, nil)
+	}
+	return nil
+}
+
+func deliveryStatus(d *tap.Delivery) int {
+	switch {
+	case d.OK():
+		return statusYes
+	case d.Outcome == tap.LedgerUnreachable || d.Outcome == tap.Throttled:
+		return statusNoAnswer
+	}
+	return statusNo
+}
+
+// printDelivery shows a payload only if the message passed, so that a script which
+// ignores the outcome still acts on nothing else.
+func printDelivery(a *app, d *tap.Delivery) error {
+	if a.JSON {
+		line := struct {
+			*tap.Delivery
+			OK      bool             `json:"ok"`
+			Text    *string          `json:"payload,omitzero"`
+			Binary  []byte           `json:"payload_base64,omitzero"`
+			Receipt *receipt.Receipt `json:"receipt,omitzero"`
+		}{Delivery: d, OK: d.OK(), Receipt: d.Receipt}
+		if d.OK() && utf8.Valid(d.Payload) {
+			line.Text = new(string(d.Payload))
+		} else if d.OK() {
+			line.Binary = d.Payload
+		}
+		return a.printJSONLine(line)
+	}
+	if d.Skipped > 0 {
+		a.sayf("warning: %s from %s on %s: late or missing", counted(int(min(d.Skipped, 1<<30)), "message"), d.Verdict.Subject, d.Topic)
+	}
+	switch {
+	case !d.OK():
+		a.printf("%s %s (%s)", d.Outcome, d.Topic, d.Reason)
+	case d.Outcome == tap.LoggedUnsigned:
+		a.printf("%s %s: %s", d.Outcome, d.Topic, d.Payload)
+	default:
+		a.printf("%s %s from %s: %s", d.Outcome, d.Topic, describeSigner(d), d.Payload)
+	}
+	return a.stdout.failure()
+}
+
+func describeSigner(d *tap.Delivery) string {
+	signer := d.Verdict.Subject
+	if d.Verdict.Source != "" {
+		signer = fmt.Sprintf("the gateway %s, not the device on %s", signer, d.Verdict.Source)
+	}
+	if d.Stale {
+		signer += " (no news of revocations since " + stamp(d.KeysAsOf) + ")"
+	}
+	return signer
+}
