@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/counterfoil/counterfoil/chain"
+	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/networks"
+)
+
+type nodeCmd struct {
+	Init    nodeInitCmd    `cmd:"" help:"Make a node's keys, config and public card."`
+	Sign    nodeSignCmd    `cmd:"" help:"Sign a card with an admin key that is kept elsewhere."`
+	Join    nodeJoinCmd    `cmd:"" help:"Check a trust file and commit a node to its ledger."`
+	Run     nodeRunCmd     `cmd:"" help:"Run a node."`
+	Backup  nodeBackupCmd  `cmd:"" help:"Copy a running node's ledger to a file."`
+	Restore nodeRestoreCmd `cmd:"" help:"Give a stopped node the ledger in a backup."`
+	Reindex nodeReindexCmd `cmd:"" help:"Rebuild a stopped node's index from its log."`
+}
+
+// nodeConfigFlag is how commands find a node that has joined a ledger.
+type nodeConfigFlag struct {
+	Config string `default:"node.toml" placeholder:"FILE" help:"The node's config (default: node.toml)."`
+}
+
+type nodeRunCmd struct{ nodeConfigFlag }
+
+func (nodeRunCmd) Help() string {
+	return `Serves until SIGTERM or Ctrl-C, and logs to stderr. The exit status is 0 after a clean stop, 2 if the node cannot start, and 3 if it halts.
+
+Example:
+
+	foil node run --config node/node.toml`
+}
+
+func (c nodeRunCmd) Run(a *app) error {
+	config, err := networks.LoadConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	if a.JSON {
+		config.Log.Format = "json"
+	}
+	// Signals are caught from here on, so that one during the start also stops cleanly.
+	ctx := a.context()
+	service, err := networks.Start(config, config.Log.Logger(a.stderr))
+	if err != nil {
+		return err
+	}
+	if service.Wait(ctx) != nil {
+		return withStatus(statusNoAnswer, nil) // The log has the cause, in the log's format.
+	}
+	return nil
+}
+
+type nodeBackupCmd struct {
+	Out string `required:"" placeholder:"FILE" help:"Where to write the archive, or - for stdout. Never overwritten."`
+}
+
+func (nodeBackupCmd) Help() string {
+	return `Asks a node through its API, as an admin of the member that runs it. The archive holds the whole log and no private key.
+
+Example:
+
+	foil node backup --url https://node.factory.example:26601 --out ledger.tar`
+}
+
+func (c nodeBackupCmd) Run(a *app) error {
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	backup := func(w io.Writer) error { return client.Backup(a.context(), w) }
+	if c.Out == "-" {
+		if a.stdout.isTerminal() {
+			return errors.New("a backup is not for a terminal: redirect it, or give --out FILE")
+		}
+		return backup(a.stdout)
+	}
+	size, err := streamNew(c.Out, backup)
+	if err != nil {
+		return err
+	}
+	return a.result(map[string]any{"file": c.Out, "bytes": size}, "wrote %s (%d bytes)", c.Out, size)
+}
+
+// streamNew creates a file from what write produces. The name appears only once
+// the file is whole and durable, so a failed backup cannot be taken for a good one.
+func streamNew(path string, write func(io.Writer) error) (size int64, err error) {
+	absent := func() error {
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s exists, and is never overwritten: choose another name", path)
+		}
+		return nil
+	}
+	if err := absent(); err != nil {
+		return 0, err
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
+	if err != nil {
+		return 0, err
+	}
+	defer os.Remove(f.Name())
+	defer f.Close()
+	if err := write(f); err != nil {
+		return 0, err
+	}
+	size, err = f.Seek(0, io.SeekCurrent)
+	if err := errors.Join(err, f.Sync(), f.Close(), absent()); err != nil {
+		return 0, err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return 0, err
+	}
+	return size, disk.SyncDir(filepath.Dir(path))
+}
+
+type nodeRestoreCmd struct {
+	nodeConfigFlag
+	File string `arg:"" help:"The archive, or - for stdin."`
+}
+
+func (nodeRestoreCmd) Help() string {
+	return `The node's directory must hold its keys and no ledger: move its data folder away first. A restored validator catches up, and votes again once the chain has passed the height at which it found it.
+
+Example:
+
+	foil node restore --config node/node.toml ledger.tar`
+}
+
+func (c nodeRestoreCmd) Run(a *app) error {
+	config, err := networks.LoadConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	archive := a.stdin
+	if c.File != "-" {
+		f, err := os.Open(c.File)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		archive = f
+	}
+	if err := networks.Restore(config, archive); err != nil {
+		return err
+	}
+	return a.result(map[string]string{"dir": config.Dir}, "restored %s", config.Dir)
+}
+
+type nodeReindexCmd struct{ nodeConfigFlag }
+
+func (nodeReindexCmd) Help() string {
+	return `The index is a function of the log, so nothing is lost by this.
+
+Example:
+
+	foil node reindex --config node/node.toml`
+}
+
+func (c nodeReindexCmd) Run(a *app) error {
+	config, err := networks.LoadConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	if err := chain.Reindex(config.Dir); err != nil {
+		return err
+	}
+	return a.result(map[string]string{"dir": config.Dir}, "rebuilt the index in %s", config.Dir)
+}
