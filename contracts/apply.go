@@ -37,6 +37,8 @@ type ruling struct {
 	// A batch's entries are made one at a time, as they are written.
 	claims   *entry.Batch
 	observer string
+	// standings is set if metering has already found them.
+	standings []entry.Standing
 }
 
 func judge(l Ledger, now time.Time, tx *Tx) (ruling, error) {
@@ -70,6 +72,7 @@ func judgeStatement(l Ledger, h head, tx *Tx) (ruling, error) {
 	}
 	s := tx.statement
 	d := newDraft(l, h, l.Size())
+	d.statement = s.compact
 	outcome := s.Body.apply(d, a.caller)
 	if outcome != OK {
 		d, a.claims = newDraft(l, h, l.Size()), nil
@@ -79,7 +82,11 @@ func judgeStatement(l Ledger, h head, tx *Tx) (ruling, error) {
 		Kind:      entry.KindStatement,
 		Statement: &entry.Statement{Outcome: uint16(outcome), Subject: a.Subject, JWS: s.compact},
 	})
-	return ruling{index: d.index, draft: d, first: first, claims: a.claims, observer: a.Subject}, nil
+	r := ruling{index: d.index, draft: d, first: first, claims: a.claims, observer: a.Subject}
+	if r.claims != nil && r.claims.NamesAgreements() {
+		r.standings = d.meter(r.observer, r.claims)
+	}
+	return r, nil
 }
 
 // count returns how many entries the ruling writes.
@@ -96,7 +103,7 @@ func (r ruling) entries(yield func([]byte) bool) {
 		return
 	}
 	if r.claims != nil {
-		observe(r.draft.View, r.draft.now, r.observer, r.claims, yield)
+		r.observe(yield)
 		return
 	}
 	for _, encoded := range r.draft.entries {

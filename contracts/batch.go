@@ -2,7 +2,6 @@ package contracts
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 )
@@ -91,19 +90,28 @@ func checkScope(by Caller, claims *entry.Batch) error {
 
 // observe yields an entry for each claim, in a buffer that it reuses. It is the
 // ledger's hot path: a claim costs no allocation and no read of the state.
-func observe(v View, now time.Time, observer string, claims *entry.Batch, yield func([]byte) bool) {
-	signers := newSigners(v, now)
+func (r ruling) observe(yield func([]byte) bool) {
+	signers := newSigners(r.draft.View, r.draft.now)
 	buffer := make([]byte, 0, 1024)
-	for c := range claims.All() {
-		standing := entry.Unsigned
-		if c.Kind() == entry.KindMessage {
-			if id, signed := c.Key(); signed {
-				standing = signers.standing(id, c.Topic())
-			}
+	for c := range r.claims.All() {
+		var standing entry.Standing
+		if r.standings == nil {
+			standing = signers.standingOf(c)
+		} else {
+			standing, r.standings = r.standings[0], r.standings[1:]
 		}
-		buffer = entry.AppendObserved(buffer[:0], now, observer, standing, c)
+		buffer = entry.AppendObserved(buffer[:0], r.draft.now, r.observer, standing, c)
 		if !yield(buffer) {
 			return
 		}
 	}
+}
+
+func (c *signers) standingOf(claim entry.Encoded) entry.Standing {
+	if claim.Kind() == entry.KindMessage {
+		if id, signed := claim.Key(); signed {
+			return c.standing(id, claim.Topic())
+		}
+	}
+	return entry.Unsigned
 }

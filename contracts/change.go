@@ -17,6 +17,7 @@ type Change struct {
 	Remove    string   `json:"remove,omitzero"`
 	Certify   *Certify `json:"certify,omitzero"`
 	Recover   *Recover `json:"recover,omitzero"`
+	Issue     *Issue   `json:"issue,omitzero"`
 
 	AddNode *entry.Node `json:"add_node,omitzero"`
 	// RekeyNode replaces the node of the same name and member: its keys, its
@@ -60,6 +61,9 @@ func (c Change) actions() []namedAction {
 	}
 	if c.Recover != nil {
 		add("recover", c.Recover.Member, c.Recover)
+	}
+	if c.Issue != nil {
+		add("issue", fmt.Sprintf("%d credits to %s", c.Issue.Credits, c.Issue.Member), c.Issue)
 	}
 	if c.AddNode != nil {
 		add("add-node", c.AddNode.Name, addNode(*c.AddNode))

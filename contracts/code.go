@@ -88,6 +88,33 @@ const (
 	CodeAdminKeyTaken    Code = 322
 )
 
+// Refusals concerning credits and agreements.
+const (
+	CodeTooFewCredits    Code = 400
+	CodeTooManyCredits   Code = 401
+	CodeUnknownAgreement Code = 402
+	CodeNotOwner         Code = 403
+	CodeNotParty         Code = 404
+	CodeNotEligible      Code = 405
+	CodeTermsChanged     Code = 406
+	CodeNothingPending   Code = 407
+	CodeNotYourTurn      Code = 408
+	CodeAgreementOver    Code = 409
+	CodeNotSigned        Code = 410
+	CodeAlreadySigned    Code = 411
+	CodeAlreadyAnswered  Code = 412
+	CodePeriodOver       Code = 413
+	CodeOtherParties     Code = 414
+	CodeBadBudget        Code = 415
+	CodeNothingToDo      Code = 416
+	CodeBadTopUp         Code = 417
+	CodeTooManyRanges    Code = 418
+	CodeNothingToDispute Code = 419
+	CodeTooManyDisputes  Code = 420
+	CodeUnknownDispute   Code = 421
+	CodeRefundTooLarge   Code = 422
+)
+
 var codes = map[Code]struct{ name, explanation string }{
 	OK: {"ok", "the statement took effect"},
 
@@ -154,6 +181,30 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeTooManyNodes:     {"too-many-nodes", "the roster has as many nodes as the rules allow; remove one first"},
 	CodeNotNextVersion:   {"not-next-version", "the rules' version rises by one at a time; propose the one after the ledger's current version"},
 	CodeAdminKeyTaken:    {"admin-key-taken", "one of the new admin keys is already registered; its holder must make a new key"},
+
+	CodeTooFewCredits:    {"too-few-credits", "the member's balance does not cover this; lower the amount, or propose an issue of credits"},
+	CodeTooManyCredits:   {"too-many-credits", "the credits ever issued would pass the limit; issue fewer"},
+	CodeUnknownAgreement: {"unknown-agreement", "there is no such offer or agreement; check its id"},
+	CodeNotOwner:         {"not-owner", "only the member that owns the topics can offer them; check their first level"},
+	CodeNotParty:         {"not-party", "your member has no part in this offer or agreement that lets it do this"},
+	CodeNotEligible:      {"not-eligible", "the terms are not open to the consumer; check whom they name and the attributes that they ask for"},
+	CodeTermsChanged:     {"terms-changed", "the terms on the table are not those whose hash was accepted; read them again"},
+	CodeNothingPending:   {"nothing-pending", "no terms await an answer; they have been accepted, rejected or withdrawn"},
+	CodeNotYourTurn:      {"not-your-turn", "that is for the other side to do; look at who proposed the terms"},
+	CodeAgreementOver:    {"agreement-over", "the offer or agreement has ended; make a new offer"},
+	CodeNotSigned:        {"not-signed", "this needs an agreement that both sides have signed, and this is an offer; accept, reject or withdraw it"},
+	CodeAlreadySigned:    {"already-signed", "both sides have signed; propose an amendment instead"},
+	CodeAlreadyAnswered:  {"already-answered", "your member has a live answer to this open offer; use that agreement's id"},
+	CodePeriodOver:       {"period-over", "the period would be over before the terms take effect; give a later end"},
+	CodeOtherParties:     {"other-parties", "the new terms are for another provider's topics or, in an amendment, another kind of access; make a new offer"},
+	CodeBadBudget:        {"bad-budget", "only the consumer names a budget, only for priced terms, and it must pay for at least one message"},
+	CodeNothingToDo:      {"nothing-to-do", "the agreement already is as this would make it, or nothing is due yet"},
+	CodeBadTopUp:         {"bad-top-up", "the consumer adds credits to priced terms, and the provider adds messages to a quota, within the limit"},
+	CodeTooManyRanges:    {"too-many-ranges", "the acknowledged numbers would have too many gaps; acknowledge ranges that close some"},
+	CodeNothingToDispute: {"nothing-to-dispute", "the charges of that time that are undisputed and within their window come to less than the refund, or to nothing"},
+	CodeTooManyDisputes:  {"too-many-disputes", "the agreement has as many open disputes as the rules allow; settle one first"},
+	CodeUnknownDispute:   {"unknown-dispute", "the agreement has no such open dispute, or its deadline has passed; check its id, or close the agreement"},
+	CodeRefundTooLarge:   {"refund-too-large", "the refund is more than the dispute holds; name a smaller one"},
 }
 
 // String returns the code's stable name, such as "key-taken".
@@ -184,7 +235,7 @@ func ParseCode(name string) (Code, bool) {
 
 // A Refusal is the rules' "no". Reason is for people, and may change between
 // releases; it never enters the log.
-type Refusal struct {
+type Refusal struct { //nolint:errname // A refusal is an answer, and the docs call it that.
 	Code   Code
 	Reason string
 }

@@ -26,6 +26,8 @@ type draft struct {
 	head head
 	// index is where the statement will be logged.
 	index uint64
+	// statement is the JWS being applied, as it was received.
+	statement string
 	// now is the ledger's time for this input.
 	now time.Time
 }
