@@ -1,0 +1,95 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/pki"
+)
+
+const tokenScheme = "accessToken"
+
+// humaConfig leaves out huma's documentation pages, which load scripts from
+// elsewhere and would not pass the gate.
+func humaConfig() huma.Config {
+	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[wire.Problem]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[wire.Receipt](), reflect.TypeFor[receiptFile]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[pki.PublicKey](), reflect.TypeFor[map[string]string]())
+	return huma.Config{
+		OpenAPI: &huma.OpenAPI{
+			OpenAPI: "3.1.0",
+			Info:    &huma.Info{Title: "Counterfoil", Version: "1"},
+			Components: &huma.Components{
+				Schemas: schemas,
+				SecuritySchemes: map[string]*huma.SecurityScheme{tokenScheme: {
+					Type: "http", Scheme: "bearer", BearerFormat: "JWT",
+					Description: "Signed by a registered key. Header: typ " + pki.TypeAccess + ", and kid, the key's RFC 7638 thumbprint. " +
+						"Claims: aud, the ledger's name; iat; and exp, at most five minutes later.",
+				}},
+			},
+		},
+		Formats:       map[string]huma.Format{jsonType: huma.DefaultJSONFormat, "json": huma.DefaultJSONFormat},
+		DefaultFormat: jsonType,
+		// A mistyped filter must not pass for an empty one.
+		RejectUnknownQueryParameters: true,
+		Transformers:                 []huma.Transformer{addCodes},
+	}
+}
+
+// receiptFile describes what [receipt.Receipt.Marshal] writes.
+type receiptFile struct {
+	Format string `json:"format"`
+	receipt.Proved
+	Checkpoint  string             `json:"checkpoint"`
+	Key         *receipt.Proved    `json:"key,omitempty"`
+	Handovers   []receipt.Handover `json:"handovers,omitempty"`
+	Consistency [][]byte           `json:"consistency,omitempty"`
+}
+
+// bodyTimeout is how long a caller has to send a request's body.
+const bodyTimeout = time.Minute
+
+func (r route) operation() huma.Operation {
+	op := huma.Operation{
+		OperationID: r.id, Method: r.method, Path: r.path, Summary: r.summary,
+		MaxBodyBytes: r.maxBody + 1, BodyReadTimeout: bodyTimeout,
+	}
+	if r.access != anyone {
+		op.Security = []map[string][]string{{tokenScheme: {}}}
+		op.Description = r.access.String()
+	}
+	opaque := func(mediaType string) map[string]*huma.MediaType {
+		return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{}}}
+	}
+	if r.takes != "" {
+		op.RequestBody = &huma.RequestBody{Required: true, Content: opaque(r.takes)}
+	}
+	if r.gives != "" {
+		op.Responses = map[string]*huma.Response{"200": {Description: "OK", Content: opaque(r.gives)}}
+	}
+	return op
+}
+
+func (who access) String() string {
+	switch who {
+	case callers:
+		return "For any key in good standing."
+	case auditors:
+		return "For auditors only."
+	case operators:
+		return "For auditors, and admins of the member that runs this node."
+	}
+	return ""
+}
+
+func (a *API) openAPI(context.Context, *call, *none) (*file, error) {
+	document, err := json.Marshal(a.huma.OpenAPI())
+	return &file{jsonType, document}, err
+}

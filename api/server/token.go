@@ -1,0 +1,140 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"net/http"
+	"runtime"
+	"strings"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/strictjson"
+	"github.com/counterfoil/counterfoil/pki"
+)
+
+const (
+	// leeway allows for the caller's clock, either way.
+	leeway = time.Minute
+	// maxToken has room for the signature of the largest RSA key.
+	maxToken = 8 << 10
+)
+
+// A grant is what a token with a good signature says. It holds nothing that can
+// change, so it can be remembered; the key's standing is looked up every time.
+type grant struct {
+	key         pki.KeyID
+	from, until time.Time
+}
+
+type tokens struct {
+	checked *lru.Cache[[32]byte, grant]
+	// checking keeps a flood of forged tokens to half of the processors.
+	checking *semaphore.Weighted
+}
+
+func newTokens() *tokens {
+	checked, _ := lru.New[[32]byte, grant](1 << 16) // it fails only for a size below one
+	return &tokens{checked, semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))}
+}
+
+func badToken(format string, args ...any) error {
+	return problem(http.StatusUnauthorized, wire.BadToken, format, args...)
+}
+
+func (a *API) authenticate(req *http.Request) (*call, error) {
+	scheme, compact, _ := strings.Cut(req.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") || len(compact) > maxToken {
+		return nil, badToken("send an access token of at most %d bytes as Authorization: Bearer; docs/api.md says how to make one", maxToken)
+	}
+	hash := sha256.Sum256([]byte(compact))
+	g, known := a.tokens.checked.Get(hash)
+	if !known {
+		var err error
+		if g, err = a.checkToken(req.Context(), strings.TrimSpace(compact)); err != nil {
+			return nil, err
+		}
+	}
+	if now := a.node.Now(); now.Before(g.from) || !now.Before(g.until) {
+		return nil, badToken("the token is not valid at the node's time, %s; check your clock and make a new one", now.Format(time.RFC3339))
+	}
+	caller, err := a.caller(g.key)
+	if err != nil {
+		return nil, err
+	}
+	if !known {
+		a.tokens.checked.Add(hash, g)
+	}
+	return &call{Caller: caller, expires: g.until, request: req}, nil
+}
+
+func (a *API) caller(id pki.KeyID) (caller contracts.Caller, err error) {
+	err = a.node.View(func(v contracts.View) error {
+		caller, err = v.Caller(id, a.node.Now())
+		return err
+	})
+	return caller, err
+}
+
+// checkToken checks all that does not depend on the time. Whose the key is, and
+// what became of it, is told only to one who holds it.
+func (a *API) checkToken(ctx context.Context, compact string) (grant, error) {
+	if err := a.tokens.checking.Acquire(ctx, 1); err != nil {
+		return grant{}, err
+	}
+	defer a.tokens.checking.Release(1)
+	token, err := pki.ParseToken(compact, pki.TypeAccess)
+	if err != nil {
+		return grant{}, badToken("the access token: %v", err)
+	}
+	g, err := a.readClaims(token)
+	if err != nil {
+		return grant{}, err
+	}
+	return g, a.node.View(func(v contracts.View) error {
+		key, registered := v.PublicKey(token.Key)
+		if !registered {
+			_, refusal := v.Caller(token.Key, a.node.Now())
+			return refusal
+		}
+		if token.Verify(key) != nil {
+			return badToken("the access token was not signed by the key that it names")
+		}
+		return nil
+	})
+}
+
+func (a *API) readClaims(token *pki.Token) (grant, error) {
+	// RFC 7519 allows fractions of a second, and an audience in a list.
+	var claims struct {
+		Audience  any     `json:"aud"`
+		Issued    float64 `json:"iat"`
+		NotBefore float64 `json:"nbf"`
+		Expires   float64 `json:"exp"`
+	}
+	if err := strictjson.UnmarshalOpen(token.Payload, &claims); err != nil {
+		return grant{}, badToken("the access token's claims: %v", err)
+	}
+	if list, ok := claims.Audience.([]any); ok && len(list) == 1 {
+		claims.Audience = list[0]
+	}
+	const year10000 = 253402300800
+	switch audience, _ := claims.Audience.(string); {
+	case audience != a.ledger:
+		return grant{}, &contracts.Refusal{Code: contracts.CodeWrongLedger,
+			Reason: "the access token's aud is not this ledger's name; check the trust file and the node's URL"}
+	case claims.Issued <= 0 || claims.Expires <= 0 || max(claims.Issued, claims.NotBefore, claims.Expires) >= year10000:
+		return grant{}, badToken("the access token needs iat and exp, in seconds since 1970")
+	case claims.Expires <= claims.Issued || claims.Expires-claims.Issued >= wire.MaxTokenLife.Seconds()+1:
+		return grant{}, badToken("the access token's exp must be after its iat, by at most %.0f seconds", wire.MaxTokenLife.Seconds())
+	}
+	return grant{
+		key:   token.Key,
+		from:  time.Unix(int64(max(claims.Issued, claims.NotBefore)), 0).Add(-leeway),
+		until: time.Unix(int64(claims.Expires), 0).Add(leeway),
+	}, nil
+}
