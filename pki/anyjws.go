@@ -2,8 +2,11 @@ package pki
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
@@ -30,11 +33,14 @@ func FindSigner(jws, detachedPayload []byte, keys ...*PublicKey) (payload []byte
 	if len(keys) == 0 {
 		return nil, nil, errNoKey
 	}
-	parsed, err := parseAny(bytes.TrimSpace(jws))
+	envelope, payload, err := detach(bytes.TrimSpace(jws))
+	if err != nil {
+		return nil, nil, fmt.Errorf("not a JWS: %w", err)
+	}
+	parsed, err := parseAny(envelope)
 	if err != nil {
 		return nil, nil, err
 	}
-	payload = parsed.UnsafePayloadWithoutVerification()
 	if detachedPayload != nil {
 		if len(payload) > 0 {
 			return nil, nil, errors.New("the JWS has a payload of its own, so no other can be given")
@@ -56,20 +62,72 @@ func FindSigner(jws, detachedPayload []byte, keys ...*PublicKey) (payload []byte
 	return nil, nil, errors.New("the JWS has no signature that can be checked: look for an unknown extension in crit")
 }
 
-func parseAny(jws []byte) (*jose.JSONWebSignature, error) {
-	// go-jose wants a payload member, which a detached JWS lacks.
+// detach returns a JWS with its payload taken out, and that payload. go-jose
+// cannot read one that is absent from JSON, or present but unencoded (RFC 7797).
+func detach(jws []byte) (envelope, payload []byte, err error) {
 	if bytes.HasPrefix(jws, []byte("{")) {
-		var members map[string]strictjson.Raw
-		if err := strictjson.Unmarshal(jws, &members); err != nil {
-			return nil, fmt.Errorf("not a JWS: %w", err)
-		}
-		if members["signature"] == nil && members["signatures"] == nil {
-			return nil, errors.New("not a JWS: the JSON has no signature member")
-		}
-		if members["payload"] == nil {
-			jws = append([]byte(`{"payload":"",`), jws[1:]...)
-		}
+		return detachJSON(jws)
 	}
+	p, err := split(jws)
+	if err != nil {
+		return nil, nil, err
+	}
+	payload, err = readPayload(string(p.payload), string(p.header))
+	return slices.Concat(p.header, []byte(".."), p.signature), payload, err
+}
+
+func detachJSON(jws []byte) (envelope, payload []byte, err error) {
+	var members map[string]strictjson.Raw
+	var form struct {
+		Payload    string `json:"payload"`
+		Protected  string `json:"protected"`
+		Signatures []struct {
+			Protected string `json:"protected"`
+		} `json:"signatures"`
+	}
+	if err := cmp.Or(strictjson.Unmarshal(jws, &members), strictjson.UnmarshalOpen(jws, &form)); err != nil {
+		return nil, nil, err
+	}
+	if members["signature"] == nil && len(form.Signatures) == 0 {
+		return nil, nil, errors.New("the JSON has no signature")
+	}
+	for i, signature := range form.Signatures {
+		if i > 0 && unencoded(signature.Protected) != unencoded(form.Protected) {
+			return nil, nil, errors.New("its signatures disagree about b64")
+		}
+		form.Protected = signature.Protected
+	}
+	if payload, err = readPayload(form.Payload, form.Protected); err != nil {
+		return nil, nil, err
+	}
+	members["payload"] = strictjson.Raw(`""`)
+	envelope, err = strictjson.Marshal(members)
+	return envelope, payload, err
+}
+
+// unencoded reports whether a protected header says b64 is false.
+func unencoded(protected string) bool {
+	var h commonHeader
+	header, _ := base64.RawURLEncoding.DecodeString(withoutSpaces(protected))
+	_ = strictjson.UnmarshalOpen(header, &h) // Judging the header is left to go-jose.
+	return string(h.Base64) == "false"
+}
+
+func readPayload(text, protected string) ([]byte, error) {
+	if unencoded(protected) {
+		return []byte(text), nil
+	}
+	payload, ok := decode(nil, []byte(withoutSpaces(text)))
+	if !ok {
+		return nil, notBase64("payload")
+	}
+	return payload, nil
+}
+
+// withoutSpaces undoes the wrapping of a JWS that was printed or mailed.
+func withoutSpaces(text string) string { return strings.Join(strings.Fields(text), "") }
+
+func parseAny(jws []byte) (*jose.JSONWebSignature, error) {
 	// Refused algorithms are let through to the verifier, which refuses them by
 	// name, so that they do not hide a good signature beside them.
 	names := []jose.SignatureAlgorithm{"none", jose.HS256, jose.HS384, jose.HS512, jose.RS384, jose.RS512}

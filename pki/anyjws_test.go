@@ -28,6 +28,9 @@ func TestVerifyAnyJWS(t *testing.T) {
 			"beside HMAC":        {must(must(jose.NewMultiSigner([]jose.SigningKey{secret, signing}, nil)).Sign(payload)).FullSerialize(), nil},
 			"detached":           {must(one.DetachedCompactSerialize()), payload},
 			"detached JSON":      {strings.Replace(one.FullSerialize(), `"payload":"`+b64(payload)+`",`, "", 1), payload},
+			"RFC 7797":           {strings.Replace(must(unencoded.DetachedCompactSerialize()), "..", ".a payload.", 1), nil},
+			"RFC 7797 JSON":      {strings.Replace(unencoded.FullSerialize(), b64(payload), "a payload", 1), nil},
+			"wrapped":            {strings.ReplaceAll(must(one.CompactSerialize()), ".YSBw", "\n .YSBw\n "), nil},
 			"detached, RFC 7797": {must(unencoded.DetachedCompactSerialize()), payload},
 		} {
 			got, signer, err := pki.FindSigner([]byte(c.jws), c.detached, stranger.Public(), s.Public())

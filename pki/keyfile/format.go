@@ -40,6 +40,8 @@ func findKeys(data []byte) ([]key, error) {
 		return fromPEM(string(text))
 	case bytes.HasPrefix(text, []byte("---- BEGIN SSH2 PUBLIC KEY")):
 		return fromRFC4716(string(text))
+	case bytes.Contains(text, []byte(`"kty"`)):
+		return nil, errors.New("there is something before the JWK; the file must be one JSON object and nothing else")
 	case bytes.HasPrefix(text, []byte("PuTTY-User-Key-File")):
 		return nil, errors.New("this is a PuTTY key; export it from PuTTYgen in OpenSSH format")
 	}

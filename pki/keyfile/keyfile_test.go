@@ -135,6 +135,7 @@ func TestRefusals(t *testing.T) {
 		"prose":         {"this is not a key.", "no key found"},
 		"binary":        {"\x30\x82\xff\x00", "no key found"},
 		"other JSON":    {`{"name":"press"}`, "kty"},
+		"fenced JSON":   {"```json\n" + jwkOf(key) + "\n```", "before the JWK"},
 		"broken JSON":   {jwkOf(key)[:60], "not valid JSON"},
 		"shared secret": {`{"kty":"oct","k":"AA"}`, "HMAC"},
 		"empty set":     {`{"keys":[]}`, "empty"},

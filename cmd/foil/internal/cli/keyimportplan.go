@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -125,12 +126,14 @@ func (p *importPlan) keyOf(r fleet.Row) (key contracts.ProvenKey, err error) {
 	return key, checkKeyRequest(key, p.ledger, r.Subject)
 }
 
+// inlineKey tells a key's text from a file's name: JSON, PEM, an OpenSSH public
+// key, or DER in base64.
+var inlineKey = regexp.MustCompile(`^\{|-----BEGIN |(^| )(ssh|ecdsa-sha2)-\S+ AAAA|^M[A-Za-z0-9+/=\s]{59,}$`)
+
 // readCell returns the key that a cell holds or names, and what errors should
 // call it: never the text itself, which may be a private key.
 func (p *importPlan) readCell(cell string) (data []byte, name string, err error) {
-	const longestName = 200
-	inline := func(prefix string) bool { return strings.HasPrefix(cell, prefix) }
-	if slices.ContainsFunc([]string{"{", "-----", "ssh-", "ecdsa-sha2-"}, inline) && strings.ContainsAny(cell, " :") || len(cell) > longestName {
+	if inlineKey.MatchString(cell) {
 		return []byte(cell), "the key", nil
 	}
 	// A table made on Windows names its files with backslashes.

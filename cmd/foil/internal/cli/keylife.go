@@ -28,18 +28,18 @@ func refusedWith(err error, code contracts.Code) bool {
 
 // keyEndFlags end a key's validity.
 type keyEndFlags struct {
-	NotAfter time.Time     `xor:"end" placeholder:"TIME" help:"When the key stops being valid. The default is never."`
-	ValidFor time.Duration `xor:"end" placeholder:"DURATION" help:"The same, as a length of time such as 90d."`
+	NotAfter time.Time      `xor:"end" placeholder:"TIME" help:"When the key stops being valid. The default is never."`
+	ValidFor *time.Duration `xor:"end" placeholder:"DURATION" help:"The same, as a length of time such as 90d."`
 }
 
 func (f keyEndFlags) end(start time.Time) time.Time {
-	if f.ValidFor == 0 {
+	if f.ValidFor == nil {
 		return f.NotAfter
 	}
 	if start.IsZero() {
 		start = time.Now()
 	}
-	return start.Add(f.ValidFor).Truncate(time.Second)
+	return start.Add(*f.ValidFor).Truncate(time.Second)
 }
 
 // parsePurposes returns the purposes in the ledger's order, with its default.

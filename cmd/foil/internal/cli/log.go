@@ -19,10 +19,10 @@ import (
 const logLinger = 200 * time.Millisecond
 
 type logCmd struct {
-	Topic     string   `placeholder:"TOPIC" help:"Topic to log under. The default is a signed message's own, and otherwise MEMBER/files."`
+	Topic     string   `type:"nonempty" placeholder:"TOPIC" help:"Topic to log under. The default is a signed message's own, and otherwise MEMBER/files."`
 	Lines     bool     `xor:"form" help:"Log each line, less its LF or CRLF, as a message."`
-	Signature string   `xor:"form" placeholder:"FILE" help:"The detached signature of the one file."`
-	Keyring   string   `placeholder:"DIR" help:"Conceal digests and topics as this privacy keyring says."`
+	Signature string   `type:"nonempty" xor:"form" placeholder:"FILE" help:"The detached signature of the one file."`
+	Keyring   string   `type:"nonempty" placeholder:"DIR" help:"Conceal digests and topics as this privacy keyring says."`
 	Each      bool     `help:"Print each message's entry and digest as it is logged, not a summary."`
 	Files     []string `arg:"" name:"file" help:"Files, or - for the standard input."`
 }
@@ -170,7 +170,7 @@ func (w *logWriter) writeAll(ctx context.Context, items <-chan logItem) error {
 		var err error
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
+			return withStatus(statusNoAnswer, errors.New("interrupted"))
 		case <-due:
 			err = w.flush(ctx)
 		case item, more := <-items:

@@ -49,6 +49,7 @@ func newParser(commands *root, options ...kong.Option) (*kong.Kong, error) {
 		kong.Description(description),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 100}),
 		kong.KindMapper(reflect.String, mapper("string", func(s string) (string, error) { return s, nil })),
+		kong.NamedMapper("nonempty", mapper("string", nonEmpty)),
 		kong.TypeMapper(reflect.TypeFor[pki.KeyID](), mapper("key id", pki.ParseKeyID)),
 		kong.TypeMapper(reflect.TypeFor[time.Time](), mapper("time", textfile.ParseTime)),
 		kong.TypeMapper(reflect.TypeFor[time.Duration](), mapper("duration", textfile.ParseDuration)),
@@ -93,6 +94,15 @@ func mapper[T any](what string, parse func(string) (T, error)) kong.MapperFunc {
 		}
 		return err
 	}
+}
+
+// nonEmpty is for flags that ask for a check, which a script's unset variable
+// must not turn off.
+func nonEmpty(s string) (string, error) {
+	if s == "" {
+		return "", errors.New("the value is empty")
+	}
+	return s, nil
 }
 
 // usageError points to the help of the command that was being typed.

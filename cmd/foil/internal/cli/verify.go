@@ -11,11 +11,11 @@ import (
 )
 
 type verifyCmd struct {
-	Receipt       string        `xor:"how" placeholder:"FILE" help:"Verify offline, with this receipt and the trust file."`
+	Receipt       string        `type:"nonempty" xor:"how" placeholder:"FILE" help:"Verify offline, with this receipt and the trust file."`
 	RequireSigned bool          `help:"Answer no for a message that is logged but unsigned."`
 	Sighting      sightingFlags `embed:""`
-	Signer        string        `xor:"how" placeholder:"KEYFILE" help:"Check only that a key in this file signed the JWS, with no ledger."`
-	Payload       string        `placeholder:"FILE" help:"With --signer: the payload of a detached JWS."`
+	Signer        string        `type:"nonempty" xor:"how" placeholder:"KEYFILE" help:"Check only that a key in this file signed the JWS, with no ledger."`
+	Payload       string        `type:"nonempty" placeholder:"FILE" help:"With --signer: the payload of a detached JWS."`
 	File          string        `arg:"" help:"The message's file, - for the standard input, or sha256:HEX."`
 }
 
