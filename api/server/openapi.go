@@ -65,16 +65,14 @@ func (r route) operation() huma.Operation {
 		op.Security = []map[string][]string{{tokenScheme: {}}}
 		op.Description = r.access.String()
 	}
-	opaque := func(mediaType string) map[string]*huma.MediaType {
-		return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{}}}
-	}
-	if r.takes != "" {
-		op.RequestBody = &huma.RequestBody{Required: true, Content: opaque(r.takes)}
-	}
 	if r.gives != "" {
 		op.Responses = map[string]*huma.Response{"200": {Description: "OK", Content: opaque(r.gives)}}
 	}
 	return op
+}
+
+func opaque(mediaType string) map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{}}}
 }
 
 func (who access) String() string {

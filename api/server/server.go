@@ -126,6 +126,10 @@ func add[In, Out any](a *API, r route, handler func(context.Context, *call, *In)
 		}
 		return out, nil
 	})
+	if r.takes != "" {
+		// Had huma known of this body when it registered the route, it would parse it.
+		a.huma.OpenAPI().Paths[r.path].Post.RequestBody = &huma.RequestBody{Required: true, Content: opaque(r.takes)}
+	}
 }
 
 // none is the input of a route that has no parameters.
