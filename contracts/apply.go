@@ -6,6 +6,11 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 )
 
+// Apply is [Rules.Apply] with no evaluator, for ledgers that have no templates.
+func Apply(l Ledger, now time.Time, tx *Tx) (index uint64, err error) {
+	return Rules{}.Apply(l, now, tx)
+}
+
 // Apply judges an input at the ledger's time now and writes the result. It
 // returns the index of the input's entry, which for a statement holds the
 // outcome. For a repeat it writes nothing and returns the first index.
@@ -13,9 +18,9 @@ import (
 // With an error, nothing was written:
 //   - [*Refusal]: the input is not admitted, and can be dropped.
 //   - [ErrSealPending]: the input can be applied after the seal.
-//   - [*VersionError]: this program must stop applying inputs.
-func Apply(l Ledger, now time.Time, tx *Tx) (index uint64, err error) {
-	r, err := judge(l, now, tx)
+//   - [*VersionError], [ErrNoEvaluator]: this program must stop applying inputs.
+func (rules Rules) Apply(l Ledger, now time.Time, tx *Tx) (index uint64, err error) {
+	r, err := rules.judge(l, now, tx)
 	if err != nil {
 		return 0, err
 	}
@@ -41,7 +46,7 @@ type ruling struct {
 	standings []entry.Standing
 }
 
-func judge(l Ledger, now time.Time, tx *Tx) (ruling, error) {
+func (rules Rules) judge(l Ledger, now time.Time, tx *Tx) (ruling, error) {
 	h, err := loadHead(l, now)
 	if err != nil {
 		return ruling{}, err
@@ -50,7 +55,7 @@ func judge(l Ledger, now time.Time, tx *Tx) (ruling, error) {
 	if tx.IsSeal() {
 		r, err = judgeSeal(l, h, tx)
 	} else {
-		r, err = judgeStatement(l, h, tx)
+		r, err = rules.judgeStatement(l, h, tx)
 	}
 	if err == nil && r.draft != nil && r.draft.err != nil {
 		// The shape checks admit only what can be encoded. Should one fall short,
@@ -60,7 +65,7 @@ func judge(l Ledger, now time.Time, tx *Tx) (ruling, error) {
 	return r, err
 }
 
-func judgeStatement(l Ledger, h head, tx *Tx) (ruling, error) {
+func (rules Rules) judgeStatement(l Ledger, h head, tx *Tx) (ruling, error) {
 	a, err := tx.admit(View{l}, h)
 	switch {
 	case a.Logged:
@@ -73,7 +78,11 @@ func judgeStatement(l Ledger, h head, tx *Tx) (ruling, error) {
 	s := tx.statement
 	d := newDraft(l, h, l.Size())
 	d.statement = s.compact
+	d.evaluation = &evaluation{Rules: rules}
 	outcome := s.Body.apply(d, a.caller)
+	if d.evaluation.missed {
+		return ruling{}, ErrNoEvaluator
+	}
 	if outcome != OK {
 		d, a.claims = newDraft(l, h, l.Size()), nil
 	}

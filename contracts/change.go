@@ -26,6 +26,10 @@ type Change struct {
 	// RemoveNode names a node.
 	RemoveNode string `json:"remove_node,omitzero"`
 
+	AdmitTemplate *AdmitTemplate `json:"admit_template,omitzero"`
+	// RetireTemplate names a template on which no more contracts are to start.
+	RetireTemplate string `json:"retire_template,omitzero"`
+
 	// Rules is the next version of the rules. Nodes that lack it stop.
 	Rules int `json:"rules,omitzero"`
 }
@@ -73,6 +77,12 @@ func (c Change) actions() []namedAction {
 	}
 	if c.RemoveNode != "" {
 		add("remove-node", c.RemoveNode, removeNode(c.RemoveNode))
+	}
+	if c.AdmitTemplate != nil {
+		add("admit-template", c.AdmitTemplate.Name, c.AdmitTemplate)
+	}
+	if c.RetireTemplate != "" {
+		add("retire-template", c.RetireTemplate, retireTemplate(c.RetireTemplate))
 	}
 	if c.Rules != 0 {
 		add("rules", fmt.Sprint(c.Rules), raiseRules(c.Rules))

@@ -115,6 +115,52 @@ const (
 	CodeRefundTooLarge   Code = 422
 )
 
+// Refusals concerning templates and contracts.
+const (
+	CodeTemplateExists     Code = 600
+	CodeBadTemplate        Code = 601
+	CodeUnknownTemplate    Code = 602
+	CodeTemplateRetired    Code = 603
+	CodeTemplateRefused    Code = 604
+	CodeTemplateFailed     Code = 605
+	CodeBadPayment         Code = 606
+	CodeBadGrant           Code = 607
+	CodeUnknownContract    Code = 608
+	CodeOutsider           Code = 609
+	CodeNeedsRole          Code = 610
+	CodeBadContractEnd     Code = 611
+	CodeContractMismatch   Code = 612
+	CodeAlreadyJoined      Code = 613
+	CodeContractNotStarted Code = 614
+	CodeContractOver       Code = 615
+	CodeContractMoved      Code = 616
+	CodeAlreadyClosing     Code = 617
+)
+
+// Refusals concerning ratings.
+const (
+	CodeUnknownDeal  Code = 650
+	CodeNotConcluded Code = 651
+	CodeSelfRating   Code = 652
+	CodeRateWhom     Code = 653
+	CodeAlreadyRated Code = 654
+)
+
+// Refusals concerning assets.
+const (
+	CodeAssetExists       Code = 700
+	CodeAssetNamespace    Code = 701
+	CodeUnknownAsset      Code = 702
+	CodeAssetRetired      Code = 703
+	CodeNotHolder         Code = 704
+	CodeAlreadyHolder     Code = 705
+	CodeReleasePending    Code = 706
+	CodeBadReleasePeriod  Code = 707
+	CodeNoRelease         Code = 708
+	CodeNotReceiver       Code = 709
+	CodeFutureObservation Code = 710
+)
+
 var codes = map[Code]struct{ name, explanation string }{
 	OK: {"ok", "the statement took effect"},
 
@@ -205,6 +251,43 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeTooManyDisputes:  {"too-many-disputes", "the agreement has as many open disputes as the rules allow; settle one first"},
 	CodeUnknownDispute:   {"unknown-dispute", "the agreement has no such open dispute, or its deadline has passed; check its id, or close the agreement"},
 	CodeRefundTooLarge:   {"refund-too-large", "the refund is more than the dispute holds; name a smaller one"},
+
+	CodeTemplateExists:     {"template-exists", "a template has or had this name, and a name stands for one text for ever; choose another, such as NAME-2"},
+	CodeBadTemplate:        {"bad-template", "the template is outside the subset of Rego that can run in consensus; foil template check names the line"},
+	CodeUnknownTemplate:    {"unknown-template", "no template of this name is admitted; check the name, or propose it"},
+	CodeTemplateRetired:    {"template-retired", "the template is retired and starts no more contracts; use another"},
+	CodeTemplateRefused:    {"template-refused", "the contract's template refuses this; a dry run gives its reason"},
+	CodeTemplateFailed:     {"template-failed", "the contract's template failed or gave a malformed outcome; a dry run gives the cause"},
+	CodeBadPayment:         {"bad-payment", "the template would pay more than the contract's escrow holds, or outside its parties; a dry run gives the cause"},
+	CodeBadGrant:           {"bad-grant", "the template would grant something other than the contract's topics to its parties; a dry run gives the cause"},
+	CodeUnknownContract:    {"unknown-contract", "there is no such contract; check its id"},
+	CodeOutsider:           {"outsider", "your member is not one of the parties"},
+	CodeNeedsRole:          {"needs-role", "this needs an admin key, or a subject that an admin has given the role contracts (for contracts) or custody (for assets)"},
+	CodeBadContractEnd:     {"bad-contract-end", "a contract must end in the future and within ten years; give another until"},
+	CodeContractMismatch:   {"contract-mismatch", "the hash is not that of the offer or template on the ledger; read it again before signing"},
+	CodeAlreadyJoined:      {"already-joined", "your member has already signed this contract"},
+	CodeContractNotStarted: {"contract-not-started", "not every party has signed the contract yet"},
+	CodeContractOver:       {"contract-over", "the contract has ended or is past its end; if it still holds credits, close it"},
+	CodeContractMoved:      {"contract-moved", "the contract has changed since the step that the statement names; look at it again"},
+	CodeAlreadyClosing:     {"already-closing", "your member has already asked to close the contract; it closes when every party has, or after its end"},
+
+	CodeUnknownDeal:  {"unknown-deal", "there is no agreement or contract with this id; check it"},
+	CodeNotConcluded: {"not-concluded", "only what every party signed, and has since ended, can be rated; an expired contract must be closed first"},
+	CodeSelfRating:   {"self-rating", "a member cannot rate itself"},
+	CodeRateWhom:     {"rate-whom", "name one of the other parties as the member to rate"},
+	CodeAlreadyRated: {"already-rated", "your member has already rated that party for this, and a rating is final"},
+
+	CodeAssetExists:       {"asset-exists", "an asset has or had this id, and ids are never reused; choose another"},
+	CodeAssetNamespace:    {"asset-namespace", "an asset's id must begin with the name of the member that registers it"},
+	CodeUnknownAsset:      {"unknown-asset", "there is no such asset; check its id"},
+	CodeAssetRetired:      {"asset-retired", "the asset is retired, and its history is closed"},
+	CodeNotHolder:         {"not-holder", "your member does not hold the asset"},
+	CodeAlreadyHolder:     {"already-holder", "your member already holds the asset; name another as the receiver"},
+	CodeReleasePending:    {"release-pending", "the asset is released and not yet received; cancel that release first"},
+	CodeBadReleasePeriod:  {"bad-release-period", "a release must expire in the future and within 366 days; give another expiry"},
+	CodeNoRelease:         {"no-release", "that release of the asset is not open; it was received, cancelled or has expired"},
+	CodeNotReceiver:       {"not-receiver", "the asset is released to another member"},
+	CodeFutureObservation: {"future-observation", "the observation's time is in the future; check the clock and its time zone"},
 }
 
 // String returns the code's stable name, such as "key-taken".

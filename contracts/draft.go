@@ -30,6 +30,8 @@ type draft struct {
 	statement string
 	// now is the ledger's time for this input.
 	now time.Time
+	// evaluation is set while a statement is applied.
+	evaluation *evaluation
 }
 
 func newDraft(s State, h head, index uint64) *draft {
@@ -38,7 +40,11 @@ func newDraft(s State, h head, index uint64) *draft {
 }
 
 // trial returns a draft on top of d, for finding out whether a change would work.
-func (d *draft) trial() *draft { return newDraft(d.State, d.head, d.index) }
+func (d *draft) trial() *draft {
+	t := newDraft(d.State, d.head, d.index)
+	t.evaluation = d.evaluation
+	return t
+}
 
 func (d *draft) put(key string, record any) {
 	value, err := strictjson.Marshal(record)

@@ -22,8 +22,9 @@ var ErrBatchFull = fmt.Errorf("a batch holds at most %d claims and %d bytes", Ma
 // A Batch is a list of well-formed claims that one statement logs. The zero
 // value is empty and ready to use.
 type Batch struct {
-	claims []byte // each after its two-byte length
-	count  int
+	claims     []byte // each after its two-byte length
+	count      int
+	agreements bool
 }
 
 // Len returns the number of claims.
@@ -33,12 +34,18 @@ func (b *Batch) Len() int { return b.count }
 func (b *Batch) Size() int { return len(b.claims) }
 
 // Reset empties the batch and keeps its memory.
-func (b *Batch) Reset() { b.claims, b.count = b.claims[:0], 0 }
+func (b *Batch) Reset() { *b = Batch{claims: b.claims[:0]} }
+
+// NamesAgreements reports whether a claim may name an agreement. If it is false,
+// none does, and nobody need look.
+func (b *Batch) NamesAgreements() bool { return b.agreements }
 
 // Add appends a claim. On an error the batch is as it was.
 func (b *Batch) Add(c Claim) error {
-	switch c.(type) {
-	case *Message, *Notice:
+	switch c := c.(type) {
+	case *Message:
+		b.agreements = b.agreements || c.Agreement != 0
+	case *Notice:
 	default:
 		return fmt.Errorf("%T is not a claim that the ledger knows", c)
 	}
@@ -55,7 +62,10 @@ func (b *Batch) AddEncoded(claim []byte) (err error) {
 	case len(claim) == 0:
 		err = errTruncated
 	case Kind(claim[0]) == KindMessage:
-		_, err = parseMessage(claim, true)
+		var m *Message
+		if m, err = parseMessage(claim, true); err == nil && m.Agreement != 0 {
+			b.agreements = true
+		}
 	case Kind(claim[0]) == KindNotice:
 		_, err = parseNotice(claim)
 	default:

@@ -174,7 +174,7 @@ func parseNotice(claim []byte) (*Notice, error) {
 }
 
 // Encoded is a well-formed claim, as found in a [Batch] or an accepted entry.
-// Its methods read it in place. All but Kind are for message claims only.
+// Its methods read it in place. All but Kind and Delivery are for message claims only.
 type Encoded []byte
 
 // Kind returns KindMessage or KindNotice.
@@ -205,13 +205,28 @@ func (c Encoded) Key() (id pki.KeyID, signed bool) {
 }
 
 // Conversation returns the id of the conversation that the message is part of, or nil.
-func (c Encoded) Conversation() []byte {
+func (c Encoded) Conversation() []byte { return findField(c.fields(), tagConversation) }
+
+// Seen returns the observer's time.
+func (c Encoded) Seen() time.Time { return readTime(c[seenAt:]) }
+
+// Delivery returns the agreement, the data type and the number. It takes a claim
+// of any kind, and returns zero for what the claim does not have.
+func (c Encoded) Delivery() (agreement uint64, dataType []byte, number uint64) {
+	if c.Kind() != KindMessage {
+		return 0, nil, 0
+	}
 	for r := (reader{rest: c.fields()}); len(r.rest) > 0; {
-		if tag, value := r.byte(), r.text16(); tag == tagConversation {
-			return value
+		switch tag, value := r.byte(), r.text16(); tag {
+		case tagAgreement:
+			agreement = binary.BigEndian.Uint64(value)
+		case tagDataType:
+			dataType = value
+		case tagNumber:
+			number = binary.BigEndian.Uint64(value)
 		}
 	}
-	return nil
+	return agreement, dataType, number
 }
 
 func (c Encoded) fields() []byte { return c[c.topicEnd()+1+len(c.Signature()):] }

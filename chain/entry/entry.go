@@ -11,6 +11,7 @@
 //	statement = outcome(2) subject:text8 JWS        kind 5
 //	message   = observer:text8 standing(1) claim    kind 6
 //	notice    = observer:text8 0x00 claim           kind 7
+//	agreement = JSON                                kind 8
 //
 // The ledger writes everything but the claim, which is the observer's word and
 // is kept as it was signed. [Message] and [Notice] give the claims' layouts.
@@ -52,10 +53,11 @@ const (
 	KindStatement
 	KindMessage
 	KindNotice
+	KindAgreement
 )
 
 func (k Kind) String() string {
-	return nameOf(uint8(k), "", "genesis", "handover", "seal", "key", "statement", "message", "notice")
+	return nameOf(uint8(k), "", "genesis", "handover", "seal", "key", "statement", "message", "notice", "agreement")
 }
 
 func nameOf(code uint8, names ...string) string {
@@ -80,6 +82,7 @@ type Entry struct {
 	Statement *Statement
 	Message   *Message
 	Notice    *Notice
+	Agreement *Agreement
 
 	// Observer is the subject that claimed a Message or a Notice.
 	Observer string
@@ -145,6 +148,9 @@ func (e *Entry) parseBody(body []byte) error {
 	case KindKey:
 		e.Key = new(Key)
 		return parseDocument(body, e.Key)
+	case KindAgreement:
+		e.Agreement = new(Agreement)
+		return parseDocument(body, e.Agreement)
 	case KindSeal:
 		e.Seal = append([]byte(nil), body...)
 		return nil
@@ -225,6 +231,8 @@ func (e *Entry) encode() ([]byte, error) {
 		document = e.Handover
 	case e.Kind == KindKey && e.Key != nil:
 		document = e.Key
+	case e.Kind == KindAgreement && e.Agreement != nil:
+		document = e.Agreement
 	case e.Kind == KindSeal:
 		return append(header, e.Seal...), nil
 	case e.Kind == KindStatement && e.Statement != nil:

@@ -21,12 +21,21 @@ type Fields struct {
 	Conversation string
 	// DerivedFrom is the digest of the message that this one was made from.
 	DerivedFrom *[32]byte
+	// Agreement is the id of the agreement that the message was delivered under.
+	// DataType picks its price there, and Number, which the agreement's observer
+	// counts up from 1, bills it. Neither can be set without Agreement.
+	Agreement uint64
+	DataType  string
+	Number    uint64
 	// Keyed is set if a secret conceals the digest or part of the topic.
 	Keyed *Keyed
 }
 
 // MaxField is the most bytes that a field of text may have.
 const MaxField = 255
+
+// MaxNumber bounds a delivery's number, so that every JSON reader holds it exactly.
+const MaxNumber = 1<<53 - 1
 
 // Fields are written in the order of their tags. A tag with the critical bit
 // changes the meaning of the claim, so a reader that does not know it must stop.
@@ -40,14 +49,20 @@ const (
 	tagRedelivered  = 5
 	tagConversation = 6
 	tagDerivedFrom  = 7
+	tagAgreement    = 8
+	tagDataType     = 9
+	tagNumber       = 10
 	tagKeyed        = critical | 1
 
 	keyedSize = len(SecretID{}) + 1 + 4
 )
 
+var errNumber = fmt.Errorf("a delivery number is 1 to %d", uint64(MaxNumber))
+
 func (f *Fields) check() error {
 	for _, text := range [...]struct{ name, value string }{
 		{"broker user", f.BrokerUser}, {"vhost", f.Vhost}, {"queue", f.Queue}, {"conversation id", f.Conversation},
+		{"data type", f.DataType},
 	} {
 		if len(text.value) > MaxField {
 			return fmt.Errorf("the %s has %d bytes; the limit is %d", text.name, len(text.value), MaxField)
@@ -55,6 +70,12 @@ func (f *Fields) check() error {
 		if !utf8.ValidString(text.value) {
 			return fmt.Errorf("the %s is not UTF-8", text.name)
 		}
+	}
+	if f.Agreement == 0 && (f.DataType != "" || f.Number != 0) {
+		return errors.New("a data type or a delivery number needs an agreement")
+	}
+	if f.Number > MaxNumber {
+		return errNumber
 	}
 	if f.Keyed != nil {
 		return f.Keyed.check()
@@ -76,6 +97,13 @@ func (f *Fields) append(dst []byte) []byte {
 	put(f.Conversation != "", tagConversation, f.Conversation)
 	if f.DerivedFrom != nil {
 		dst = appendText16(append(dst, tagDerivedFrom), f.DerivedFrom[:])
+	}
+	if f.Agreement != 0 {
+		dst = binary.BigEndian.AppendUint64(append(dst, tagAgreement, 0, 8), f.Agreement)
+		put(f.DataType != "", tagDataType, f.DataType)
+	}
+	if f.Number != 0 {
+		dst = binary.BigEndian.AppendUint64(append(dst, tagNumber, 0, 8), f.Number)
 	}
 	if k := f.Keyed; k != nil {
 		value := append(k.Secret[:], 0)
@@ -130,6 +158,12 @@ func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
 			return true, false
 		}
 		f.DerivedFrom = new([32]byte(value))
+	case tagAgreement:
+		return true, setCount(&f.Agreement, value)
+	case tagDataType:
+		f.DataType = string(value)
+	case tagNumber:
+		return true, setCount(&f.Number, value)
 	case tagKeyed:
 		const flagAt = len(SecretID{})
 		if len(value) != keyedSize || value[flagAt] > 1 {
@@ -140,4 +174,21 @@ func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
 		return false, false
 	}
 	return true, len(value) > 0
+}
+
+func setCount(n *uint64, value []byte) (wellFormed bool) {
+	if len(value) == 8 {
+		*n = binary.BigEndian.Uint64(value)
+	}
+	return *n != 0
+}
+
+// findField returns a field's value within well-formed fields, or nil.
+func findField(fields []byte, want byte) []byte {
+	for r := (reader{rest: fields}); len(r.rest) > 0; {
+		if tag, value := r.byte(), r.text16(); tag == want {
+			return value
+		}
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,16 +16,21 @@ import (
 //	item     = 0x00 length claim
 //	         | 0x01 digest(32) size delta topic:ref fields:ref
 //	         | 0x02 digest(32) size delta topic:ref fields:ref signer:ref seq hash(32)
+//	         | 0x05 as 0x01, then step | 0x06 as 0x02, then step
 //	ref      = 0 shared length suffix | n
 //
 // Delta is the signed distance from the previous message's time. Topics, fields
 // and signers (key and run) each have a table: a ref either adds a string, which
 // shares a prefix with the table's last, or names the table's nth. Nothing signs
 // the packed form, and the log does not keep it.
+//
+// A delivery number would make each message's fields new, so the table holds them
+// with the number 1, and step gives the signed distance from the previous number.
 const (
 	itemPlain = iota
 	itemUnsigned
 	itemSigned
+	itemNumbered = 4 // added to either kind of message
 )
 
 // Pack returns the batch in the form in which it is sent to the ledger.
@@ -32,7 +38,8 @@ func (b *Batch) Pack() []byte {
 	out := make([]byte, 0, len(b.claims)/2+16)
 	out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(b.count)), uint64(len(b.claims)))
 	var topics, fields, signers packTable
-	var lastSeen int64
+	var lastSeen, lastNumber int64
+	var scratch []byte
 	for c := range b.All() {
 		if c.Kind() != KindMessage {
 			out = append(binary.AppendUvarint(append(out, itemPlain), uint64(len(c))), c...)
@@ -42,15 +49,26 @@ func (b *Batch) Pack() []byte {
 		if signature != nil {
 			item = itemSigned
 		}
+		shared, number := c.fields(), int64(0)
+		if b.agreements {
+			scratch = append(scratch[:0], shared...)
+			if value := findField(scratch, tagNumber); value != nil {
+				item, shared, number = item|itemNumbered, scratch, int64(binary.BigEndian.Uint64(value))
+				binary.BigEndian.PutUint64(value, 1)
+			}
+		}
 		seen := int64(binary.BigEndian.Uint64(c[seenAt:]))
 		out = append(append(out, item), c[digestAt:sizeAt]...)
 		out = binary.AppendUvarint(out, binary.BigEndian.Uint64(c[sizeAt:]))
 		out = binary.AppendVarint(out, seen-lastSeen)
-		out = fields.appendRef(topics.appendRef(out, c.Topic()), c.fields())
+		out = fields.appendRef(topics.appendRef(out, c.Topic()), shared)
 		if signature != nil {
 			out = signers.appendRef(out, signature[:signerSize])
 			out = binary.AppendUvarint(out, binary.BigEndian.Uint64(signature[signerSize:]))
 			out = append(out, signature[signerSize+8:]...)
+		}
+		if number != 0 {
+			out, lastNumber = binary.AppendVarint(out, number-lastNumber), number
 		}
 		lastSeen = seen
 	}
@@ -74,7 +92,7 @@ func (t *packTable) appendRef(out, s []byte) []byte {
 	for shared < min(len(s), len(t.last)) && s[shared] == t.last[shared] {
 		shared++
 	}
-	t.last = s
+	t.last = append(t.last[:0], s...)
 	out = binary.AppendUvarint(append(out, 0), uint64(shared))
 	return append(binary.AppendUvarint(out, uint64(len(s)-shared)), s[shared:]...)
 }
@@ -106,7 +124,7 @@ type unpacker struct {
 	reader
 	batch                   *Batch
 	topics, fields, signers [][]byte
-	seen                    int64
+	seen, number            int64
 	err                     error
 }
 
@@ -115,7 +133,8 @@ func (u *unpacker) item() error {
 	if item == itemPlain {
 		return u.batch.AddEncoded(u.bytes(u.uvarint()))
 	}
-	if item > itemSigned {
+	kind := item &^ itemNumbered
+	if kind != itemUnsigned && kind != itemSigned {
 		return fmt.Errorf("item type %d: %w", item, ErrNewer)
 	}
 	c := append(append(u.batch.claims, 0, 0, byte(KindMessage)), u.fixed(32)...)
@@ -123,12 +142,16 @@ func (u *unpacker) item() error {
 	u.seen += u.varint()
 	c = binary.BigEndian.AppendUint64(c, uint64(u.seen))
 	c = appendText16(c, u.ref(&u.topics, checkTopic))
-	fields := u.ref(&u.fields, checkFields)
-	if item == itemUnsigned {
+	fields := u.ref(&u.fields, u.checkFields)
+	if kind == itemUnsigned {
 		c = append(c, 0)
 	} else {
 		c = append(append(c, 1), u.ref(&u.signers, checkSigner)...)
 		c = append(binary.BigEndian.AppendUint64(c, u.uvarint()), u.fixed(32)...)
+	}
+	c = append(c, fields...)
+	if item != kind {
+		u.renumber(c[len(c)-len(fields):])
 	}
 	if u.short {
 		return errTruncated
@@ -139,7 +162,18 @@ func (u *unpacker) item() error {
 	if err := checkSeen(u.seen); err != nil {
 		return err
 	}
-	return u.batch.accept(append(c, fields...))
+	return u.batch.accept(c)
+}
+
+// renumber reads a step and writes the number that it leads to into fields.
+func (u *unpacker) renumber(fields []byte) {
+	u.number += u.varint()
+	value := findField(fields, tagNumber)
+	if value == nil || u.number < 1 || u.number > MaxNumber {
+		u.err = cmp.Or(u.err, errNumber)
+		return
+	}
+	binary.BigEndian.PutUint64(value, uint64(u.number))
 }
 
 // ref reads a reference into table. A string is checked once, as it is added.
@@ -170,8 +204,14 @@ func (u *unpacker) ref(table *[][]byte, check func([]byte) error) []byte {
 	return s
 }
 
-func checkTopic(s []byte) error  { return topic.Check(string(s)) }
-func checkFields(s []byte) error { return new(Fields).parse(s, true) }
+func checkTopic(s []byte) error { return topic.Check(string(s)) }
+
+func (u *unpacker) checkFields(s []byte) error {
+	var f Fields
+	err := f.parse(s, true)
+	u.batch.agreements = u.batch.agreements || f.Agreement != 0
+	return err
+}
 
 func checkSigner(s []byte) error {
 	if len(s) != signerSize {
