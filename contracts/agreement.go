@@ -277,16 +277,6 @@ func (v View) Agreements(by Caller, party string, after uint64, limit int) []Agr
 // could accept it.
 func (v View) MaySee(a Agreement, by Caller) bool { return newMemberCache(v).shows(a, by) }
 
-// AgreementHistory returns an agreement's events in order.
-func (v View) AgreementHistory(id uint64) []AgreementEvent {
-	return loadAll[AgreementEvent](v, inSteps(id))
-}
-
-// AgreementVersions returns every version of the terms that both sides signed.
-func (v View) AgreementVersions(id uint64) []SignedTerms {
-	return loadAll[SignedTerms](v, inVersions(id))
-}
-
 // A memberCache reads agreements, and each of their members once.
 type memberCache struct {
 	View

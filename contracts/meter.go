@@ -197,7 +197,11 @@ func (t *till) count(observer string, m delivery) {
 	}
 }
 
-// versionAt returns the terms' version at a time, or the first if it is before any.
+// maxEventsBack bounds the work that one late delivery can cause.
+const maxEventsBack = 1024
+
+// versionAt returns the terms' version at a time. A time before any that it can
+// find counts as suspended.
 func (t *till) versionAt(seen time.Time) (version int, suspended bool) {
 	if !seen.Before(t.Since) {
 		return t.Version, len(t.SuspendedBy) > 0
@@ -211,13 +215,15 @@ func (t *till) versionAt(seen time.Time) (version int, suspended bool) {
 		t.past = append(t.past, event)
 	}
 	i, _ := slices.BinarySearchFunc(t.past, seen, func(e AgreementEvent, at time.Time) int { return at.Compare(e.Time) })
-	event := t.past[min(i, len(t.past)-1)]
-	return max(event.Version, 1), event.Suspended
+	if i == len(t.past) {
+		return max(t.past[i-1].Version, 1), true
+	}
+	return max(t.past[i].Version, 1), t.past[i].Suspended
 }
 
 func (t *till) needsOlder(seen time.Time) bool {
 	oldest := t.past[len(t.past)-1]
-	return seen.Before(oldest.Time) && oldest.Version > 0 && oldest.Previous != 0
+	return seen.Before(oldest.Time) && oldest.Version > 0 && oldest.Previous != 0 && len(t.past) < maxEventsBack
 }
 
 func (t *till) termsOf(version int) *Terms {
