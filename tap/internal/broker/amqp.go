@@ -29,12 +29,13 @@ func DialAMQP(ctx context.Context, e Endpoint, name string) (*AMQP, error) {
 // Answers to other requests wait behind the deliveries.
 func DialAMQPConsumer(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP, error) {
 	c, err := dialAMQP(ctx, e, name, budget)
+	answer, _ := errors.AsType[*amqp.Error](err)
 	switch {
-	case errors.Is(err, amqp.ErrCredentials):
+	case errors.Is(err, amqp.ErrCredentials), answer != nil && answer.Server && answer.Code == amqp.AccessRefused:
 		err = fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
 	case errors.Is(err, amqp.ErrSASL):
 		err = fmt.Errorf("%w this kind of login: put a user in the URL, or enable rabbitmq_auth_mechanism_ssl", ErrRefused)
-	case errors.Is(err, amqp.ErrVhost):
+	case errors.Is(err, amqp.ErrVhost), answer != nil && answer.Code == amqp.NotAllowed:
 		err = fmt.Errorf("%w the vhost: check that it exists and that the user has permissions in it", ErrRefused)
 	}
 	if err != nil {

@@ -22,6 +22,7 @@ type root struct {
 	Proposal proposalCmd `cmd:"" help:"List and show proposals."`
 	Vote     voteCmd     `cmd:"" help:"Vote on a proposal."`
 
+	Tap       tapCmd       `cmd:"" group:"Brokers:" help:"Log every message that passes through a broker."`
 	Publish   publishCmd   `cmd:"" group:"Brokers:" help:"Sign messages and publish them."`
 	Subscribe subscribeCmd `cmd:"" group:"Brokers:" help:"Receive messages, each with its verdict."`
 	Gateway   gatewayCmd   `cmd:"" group:"Brokers:" help:"Sign the traffic of devices that cannot."`
@@ -32,6 +33,8 @@ type root struct {
 	Node    nodeCmd    `cmd:"" group:"Nodes:" help:"Make, join, run, back up and restore a node."`
 	Network networkCmd `cmd:"" group:"Nodes:" help:"Found a ledger from cards, or generate one from a manifest."`
 	Status  statusCmd  `cmd:"" group:"Nodes:" help:"Show the validators, their lag and the newest checkpoint."`
+
+	Bench benchCmd `cmd:"" group:"Nodes:" help:"Measure how fast a ledger takes entries."`
 
 	Version versionCmd `cmd:"" help:"Print the version of this program."`
 }

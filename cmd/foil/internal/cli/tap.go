@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/counterfoil/counterfoil/tap"
+	"github.com/counterfoil/counterfoil/tap/privacy"
+)
+
+type tapCmd struct {
+	Config  string    `placeholder:"FILE" help:"Settings in TOML, for several sources and all that has no flag."`
+	Dir     string    `placeholder:"DIR" help:"Directory of the spool. Keep it: it also names the tap's queue."`
+	Keyring string    `placeholder:"DIR" help:"Keyring whose rules conceal digests and topic levels."`
+	Source  tapSource `embed:""`
+
+	Run   tapRunCmd   `cmd:"" default:"1" hidden:""`
+	Check tapCheckCmd `cmd:"" help:"Say what a tap would miss, and what it would disturb."`
+}
+
+// A tapSource is the one source that flags can describe.
+type tapSource struct {
+	AMQP         string   `name:"amqp" placeholder:"URL" help:"RabbitMQ to tap: amqp[s]://USER@HOST:PORT/VHOST."`
+	Exchange     []string `sep:"none" placeholder:"NAME" help:"Exchange to bind. May be repeated."`
+	BindingKey   []string `sep:"none" placeholder:"KEY" help:"Bind only this key, as a direct exchange needs. May be repeated."`
+	Firehose     bool     `help:"Read RabbitMQ's trace of all publishes in place of binding. Needs --management."`
+	Management   string   `placeholder:"URL" help:"RabbitMQ's management API, such as http://HOST:15672."`
+	Queue        string   `placeholder:"NAME" help:"Queue to consume. Taps that name the same one share its load."`
+	MQTT         string   `name:"mqtt" placeholder:"URL" help:"MQTT broker to tap: mqtt[s]://USER@HOST:PORT."`
+	MQTTVersion  string   `name:"mqtt-version" placeholder:"3.1.1|5" help:"By default 5, or else 3.1.1."`
+	Prefix       string   `placeholder:"TOPIC" help:"Where a member's own broker lies in its namespace, such as factory/plant-2."`
+	Include      []string `sep:"none" placeholder:"PATTERN" help:"Log only these topics. May be repeated."`
+	Exclude      []string `sep:"none" placeholder:"PATTERN" help:"Do not log these topics. May be repeated."`
+	PasswordFile string   `placeholder:"FILE" help:"File with the broker's password, which may also be in FOIL_BROKER_PASSWORD."`
+	BrokerCA     string   `name:"broker-ca" placeholder:"FILE" help:"Certificates that vouch for the broker, in place of the system's."`
+	BrokerCert   string   `placeholder:"FILE" help:"Client certificate for the broker."`
+	BrokerKey    string   `placeholder:"FILE" help:"Private key of that certificate."`
+}
+
+func (*tapCmd) Help() string {
+	return `The tap hashes each message, saves the claim on its own disk, acknowledges it, and logs it on the ledger. It prints "ready" once it is bound, outlasts the broker and the ledger, and runs until Ctrl-C.
+
+Examples:
+
+  foil tap --amqp amqp://localhost --exchange amq.topic --dir spool
+  foil tap --mqtt mqtt://localhost --prefix factory --dir spool
+  foil tap --config tap.toml`
+}
+
+// settings reads the file or the flags.
+func (c *tapCmd) settings() (config tap.Config, keyring string, err error) {
+	if c.Config == "" {
+		source, err := c.Source.read()
+		return tap.Config{Dir: c.Dir, Sources: []tap.Source{source}}, c.Keyring, err
+	}
+	if !reflect.ValueOf(c.Source).IsZero() {
+		return config, "", errors.New("with --config, the sources are described in the file alone: move the other flags there")
+	}
+	if config, keyring, err = readTapFile(c.Config); err != nil {
+		return config, "", err
+	}
+	if c.Dir != "" {
+		config.Dir = c.Dir
+	}
+	if c.Keyring != "" {
+		keyring = c.Keyring
+	}
+	return config, keyring, nil
+}
+
+func (f tapSource) read() (s tap.Source, err error) {
+	s = tap.Source{
+		URL: f.AMQP + f.MQTT, Prefix: f.Prefix, Include: f.Include, Exclude: f.Exclude,
+		Firehose: f.Firehose, Management: f.Management, Queue: f.Queue, MQTTVersion: f.MQTTVersion,
+	}
+	switch {
+	case (f.AMQP == "") == (f.MQTT == ""):
+		return s, errors.New("give one of --amqp URL, --mqtt URL and --config FILE")
+	case strings.HasPrefix(f.AMQP, "mqtt") || strings.HasPrefix(f.MQTT, "amqp"):
+		return s, errors.New("--amqp takes an amqp:// URL, and --mqtt an mqtt:// one")
+	case f.AMQP != "" && len(f.Exchange) == 0 && !f.Firehose:
+		return s, errors.New("give --exchange NAME, such as amq.topic, where MQTT messages arrive too; or --firehose")
+	case len(f.BindingKey) > 0 && len(f.Exchange) == 0:
+		return s, errors.New("--binding-key needs an --exchange")
+	}
+	for _, name := range f.Exchange {
+		s.Exchanges = append(s.Exchanges, tap.Exchange{Name: name, Keys: f.BindingKey})
+	}
+	if s.Password = os.Getenv("FOIL_BROKER_PASSWORD"); f.PasswordFile != "" {
+		if s.Password, err = tap.ReadPassword(f.PasswordFile, ""); err != nil {
+			return s, err
+		}
+	}
+	if s.TLS, err = tap.ReadTLS(f.BrokerCA, f.BrokerCert, f.BrokerKey); err != nil {
+		return s, err
+	}
+	return s, s.Validate()
+}
+
+type tapRunCmd struct{}
+
+func (*tapRunCmd) Help() string { return new(tapCmd).Help() }
+
+func (*tapRunCmd) Run(a *app, c *tapCmd) error {
+	config, keyring, err := c.settings()
+	if err != nil {
+		return err
+	}
+	if config.Dir == "" {
+		return errors.New("give --dir DIR, where the tap keeps what the ledger does not have yet")
+	}
+	if keyring != "" {
+		if config.Keyring, err = privacy.Open(keyring); err != nil {
+			return err
+		}
+	}
+	if config.Ledger, err = a.client(); err != nil {
+		return err
+	}
+	if config.Logger = slog.New(slog.NewTextHandler(a.stderr, nil)); a.JSON {
+		config.Logger = slog.New(slog.NewJSONHandler(a.stderr, nil))
+	}
+	t, err := tap.New(config)
+	if err != nil {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- t.Run(a.context()) }()
+	select {
+	case err := <-ended:
+		return tapStatus(err)
+	case <-t.Ready():
+	}
+	// A line that cannot be printed is no reason to stop tapping. The frame remembers it.
+	if a.JSON {
+		_ = a.printJSONLine(map[string]any{"status": "ready", "dir": config.Dir})
+	} else {
+		a.printf("ready: messages published from now on are logged, by way of %s", config.Dir)
+	}
+	return tapStatus(<-ended)
+}
+
+func tapStatus(err error) error {
+	switch {
+	case errors.Is(err, tap.ErrNoBroker):
+		return withStatus(statusNoAnswer, err)
+	case errors.Is(err, tap.ErrBrokerRefused):
+		return withStatus(statusNo, err)
+	}
+	return err
+}
+
+type tapCheckCmd struct{}
+
+func (*tapCheckCmd) Help() string {
+	return `It takes the same flags or file as the tap, needs no ledger, and binds nothing. The exit status is 1 if it finds a problem.
+
+Example:
+
+  foil tap check --amqp amqp://localhost --exchange amq.topic --management http://localhost:15672`
+}
+
+func (*tapCheckCmd) Run(a *app, c *tapCmd) error {
+	config, _, err := c.settings()
+	if err != nil {
+		return err
+	}
+	type report struct {
+		Source   string        `json:"source"`
+		Findings []tap.Finding `json:"findings"`
+	}
+	var reports []report
+	var verdict error
+	for _, source := range config.Sources {
+		findings, err := tap.Check(a.context(), source)
+		if err != nil {
+			return tapStatus(err)
+		}
+		if slices.ContainsFunc(findings, func(f tap.Finding) bool { return f.Kind == tap.FindingProblem }) {
+			verdict = errNo
+		}
+		reports = append(reports, report{source.String(), findings})
+	}
+	if a.JSON {
+		return errors.Join(a.printJSON(reports), verdict)
+	}
+	for _, r := range reports {
+		a.printf("%s", r.Source)
+		for _, f := range r.Findings {
+			a.printf("  %-12s %s", f.Kind, f.Text)
+		}
+	}
+	return verdict
+}
