@@ -26,20 +26,23 @@ func (e *ReplayError) Error() string { return fmt.Sprintf("entry %d: %v", e.Inde
 // Unwrap returns the fault.
 func (e *ReplayError) Unwrap() error { return e.Err }
 
+// Replay is [Rules.Replay] with no evaluator, for ledgers that have no templates.
+func Replay(l Ledger, entries [][]byte) (used int, err error) { return Rules{}.Replay(l, entries) }
+
 // Replay takes the input that begins at entries[0], which claims to be the next
 // entry of l, and judges it afresh: signature, authority, outcome and every
 // standing. If the rules write exactly the entries given, Replay writes them to l
 // and returns their number. On an empty ledger, the input is the genesis.
 //
-// With an error, nothing was written. It is [ErrShort], a [*VersionError] or a
-// [*ReplayError].
+// With an error, nothing was written. It is [ErrShort], [ErrNoEvaluator], a
+// [*VersionError] or a [*ReplayError].
 //
 // Replay shows that the rules could have written a log. That they did, at these
 // times and in this order, is for a checkpoint of the resulting root to show.
-func Replay(l Ledger, entries [][]byte) (used int, err error) {
+func (rules Rules) Replay(l Ledger, entries [][]byte) (used int, err error) {
 	start := l.Size()
-	r, err := rejudge(l, entries)
-	if _, newer := errors.AsType[*VersionError](err); newer || errors.Is(err, ErrShort) {
+	r, err := rules.rejudge(l, entries)
+	if _, newer := errors.AsType[*VersionError](err); newer || errors.Is(err, ErrShort) || errors.Is(err, ErrNoEvaluator) {
 		return 0, err
 	}
 	if err != nil {
@@ -60,7 +63,7 @@ func Replay(l Ledger, entries [][]byte) (used int, err error) {
 	return used, r.draft.save(l)
 }
 
-func rejudge(l Ledger, entries [][]byte) (ruling, error) {
+func (rules Rules) rejudge(l Ledger, entries [][]byte) (ruling, error) {
 	if len(entries) == 0 {
 		return ruling{}, ErrShort
 	}
@@ -79,7 +82,7 @@ func rejudge(l Ledger, entries [][]byte) (ruling, error) {
 	if err != nil {
 		return ruling{}, err
 	}
-	r, err := judge(l, first.Time, tx)
+	r, err := rules.judge(l, first.Time, tx)
 	if err == nil && r.draft == nil {
 		err = fmt.Errorf("it repeats entry %d", r.index)
 	}
