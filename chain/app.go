@@ -25,7 +25,7 @@ const (
 
 // What this node aims for when it proposes.
 const (
-	blockBytes = 2 << 20
+	blockBytes = 3 << 20
 	staleness  = time.Second
 )
 
@@ -144,7 +144,7 @@ func (a *app) apply(encoded []byte, now time.Time) (err error) {
 	} else if tx, err = contracts.DecodeTx(encoded); err != nil {
 		return nil //nolint:nilerr // what is no transaction leaves no trace
 	}
-	index, err := contracts.Apply(a.draft, now, tx)
+	index, err := a.node.Rules().Apply(a.draft, now, tx)
 	if errors.Is(err, contracts.ErrSealPending) {
 		return nil
 	}

@@ -157,8 +157,8 @@ func (n *Node) replay(ctx context.Context, peer string, goal target, entries [][
 	defer d.Discard()
 	for len(entries) > 0 {
 		at := d.Size()
-		used, err := contracts.Replay(d, entries)
-		if _, newer := errors.AsType[*contracts.VersionError](err); d.Err() != nil || newer {
+		used, err := n.Rules().Replay(d, entries)
+		if _, newer := errors.AsType[*contracts.VersionError](err); d.Err() != nil || newer || errors.Is(err, contracts.ErrNoEvaluator) {
 			return nil, errors.Join(d.Err(), err)
 		}
 		if errors.Is(err, contracts.ErrShort) && d.Size() == at {

@@ -27,6 +27,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain/internal/search"
 	"github.com/counterfoil/counterfoil/chain/internal/store"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/disk"
 )
 
@@ -41,13 +42,16 @@ type Config struct {
 	Listen string
 	// Peers gives nodes' addresses by name, in place of those on the roster.
 	Peers map[string]string
-	// ProposeTimeout is how long validators wait for a block (200 ms if zero), and
+	// ProposeTimeout is how long validators wait for a block (1 s if zero), and
 	// VoteTimeout how long for late votes (50 ms). Both grow with each failed round.
 	ProposeTimeout, VoteTimeout time.Duration
 	// KeepBlocks is how many of CometBFT's blocks stay on disk (256 if zero). A
 	// node that falls further behind catches up from the log.
 	KeepBlocks int64
-	Logger     *slog.Logger
+	// Templates runs custom contracts; package policy/template has the one that
+	// every node must use. With none, the node halts when it meets a template.
+	Templates contracts.Evaluator
+	Logger    *slog.Logger
 
 	// intercept lets a test stand between consensus and the network.
 	intercept func(p2p.Reactor) p2p.Reactor
@@ -55,7 +59,7 @@ type Config struct {
 
 func (c Config) withDefaults() Config {
 	const leastBlocks = 8
-	c.ProposeTimeout = cmp.Or(c.ProposeTimeout, 200*time.Millisecond)
+	c.ProposeTimeout = cmp.Or(c.ProposeTimeout, time.Second)
 	c.VoteTimeout = cmp.Or(c.VoteTimeout, 50*time.Millisecond)
 	c.KeepBlocks = max(cmp.Or(c.KeepBlocks, 256), leastBlocks)
 	c.Logger = cmp.Or(c.Logger, silent)
@@ -86,6 +90,9 @@ type Node struct {
 	ledgerTime atomic.Int64
 	// backups counts those under way; no block is pruned meanwhile.
 	backups atomic.Int32
+
+	// wanted is the newest height that this node has asked the others to make.
+	wanted atomic.Int64
 
 	reports reports
 	fetcher fetcher
@@ -167,6 +174,9 @@ func (n *Node) open() (err error) {
 	n.closers = append(n.closers, n.mesh.Close)
 	return nil
 }
+
+// Rules returns the rules as this node applies them.
+func (n *Node) Rules() contracts.Rules { return contracts.Rules{Templates: n.cfg.Templates} }
 
 // spawn runs a task until the node stops. If the task fails, it stops the node.
 func (n *Node) spawn(task func(context.Context) error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/server"
 	"github.com/counterfoil/counterfoil/chain"
+	"github.com/counterfoil/counterfoil/policy/template"
 )
 
 // drainTime is how long requests in flight have to finish at shutdown.
@@ -65,6 +66,7 @@ func Start(c *Config, logger *slog.Logger) (*Service, error) {
 		ProposeTimeout: c.Consensus.ProposeTimeout.Duration,
 		VoteTimeout:    c.Consensus.VoteTimeout.Duration,
 		KeepBlocks:     c.Consensus.KeepBlocks,
+		Templates:      template.New(),
 		Logger:         logger,
 	})
 	if err != nil {
