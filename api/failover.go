@@ -25,7 +25,7 @@ type pace struct {
 var (
 	reading  = pace{stagger: 2 * time.Second, limit: 15 * time.Second}
 	writing  = pace{stagger: 4 * time.Second, settle: 10 * time.Second, limit: 40 * time.Second}
-	scanning = pace{stagger: 20 * time.Second, limit: 90 * time.Second}
+	scanning = pace{stagger: 20 * time.Second, settle: 20 * time.Second, limit: 90 * time.Second}
 )
 
 // waiting is the pace of a long poll.
