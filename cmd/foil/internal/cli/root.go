@@ -36,5 +36,10 @@ type root struct {
 
 	Bench benchCmd `cmd:"" group:"Nodes:" help:"Measure how fast a ledger takes entries."`
 
+	Gaps         gapsCmd         `cmd:"" group:"Reports:" help:"Show missing and repeated sequence numbers."`
+	Notices      noticesCmd      `cmd:"" group:"Reports:" help:"List taps' starts, stops and possible losses."`
+	Compare      compareCmd      `cmd:"" group:"Reports:" help:"Show what one observer logged and another did not."`
+	Conversation conversationCmd `cmd:"" group:"Reports:" help:"List the messages of an agents' conversation."`
+
 	Version versionCmd `cmd:"" help:"Print the version of this program."`
 }
