@@ -185,6 +185,12 @@ func (s *Subscriber) askForReceipt(ctx context.Context, d *Delivery, wait time.D
 		d.conclude(LedgerUnreachable, fmt.Sprintf("ledger unreachable: %v", err))
 		return nil
 	}
+	switch verdict.Code {
+	case receipt.WrongTopic, receipt.OtherBytes, receipt.SecretNeeded:
+		// The message did arrive where it should. That some observer put it
+		// elsewhere must not make it a forgery, or any member could.
+		verdict, proof = receipt.NotLogged.Verdict("the only sighting so far does not fit: "+verdict.Reason), nil
+	}
 	d.Receipt = proof
 	d.adopt(verdict)
 	return nil
