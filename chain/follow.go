@@ -111,7 +111,12 @@ func (n *Node) stopEngine() error {
 	return nil
 }
 
+// reachable reports whether a validator is worth waiting for. A peer's report lags
+// its height, so one that is about to end its silence counts as voting.
 func (n *Node) reachable(consensusKey entry.NodeKey) bool {
-	return consensusKey == public(n.keys.consensus) ||
-		slices.ContainsFunc(n.mesh.Peers(), func(p entry.Node) bool { return p.ConsensusKey == consensusKey })
+	peers, next := n.peers(), positionOf(n.log.Head()).height+1
+	return consensusKey == public(n.keys.consensus) || slices.ContainsFunc(n.mesh.Peers(), func(p entry.Node) bool {
+		r, heard := peers[p.Name]
+		return p.ConsensusKey == consensusKey && heard && r.Height != adrift && r.Silence < next
+	})
 }

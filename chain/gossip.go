@@ -24,7 +24,9 @@ func (n gossip) Connected(peer string) {
 		n.mesh.Send(to, mesh.Checkpoints, signed)
 	}
 	for _, pending := range n.pool.All() {
-		n.mesh.Send(to, mesh.Transactions, pending.Bytes)
+		if !n.keeps(pending) {
+			n.mesh.Send(to, mesh.Transactions, pending.Bytes)
+		}
 	}
 }
 
@@ -87,6 +89,8 @@ type report struct {
 	Size   uint64 `json:"size"`
 	// Silence is the height up to which it will not vote; see engine.Signer.
 	Silence int64 `json:"silence"`
+	// Wants is a height that it needs made, for its turn to propose to come round.
+	Wants int64 `json:"wants"`
 
 	received time.Time
 }
@@ -105,7 +109,7 @@ const recent = 5 * heartbeat
 
 func (n *Node) report() report {
 	head := n.log.Head()
-	r := report{Height: adrift, Size: head.Size, Silence: n.signer.Silence()}
+	r := report{Height: adrift, Size: head.Size, Silence: n.signer.Silence(), Wants: n.wanted.Load()}
 	if running := n.engine.Load(); running != nil {
 		r.Height, r.Base = positionOf(head).height, running.Base()
 	}
@@ -184,11 +188,12 @@ func (n *Node) findSilence() {
 	n.logger.Info("this node has no record of what it signed, and votes only on later blocks", "after_height", height)
 }
 
-// someoneAwaitsBlock reports whether one more block would end a validator's silence.
-func (n *Node) someoneAwaitsBlock() bool {
-	next, peers := positionOf(n.log.Head()).height+1, n.peers()
+// someoneAwaits reports whether a validator needs the next block made, to end its
+// silence or to get its turn.
+func (n *Node) someoneAwaits(next int64) bool {
+	peers := n.peers()
 	for _, v := range n.era.Load().roster() {
-		if v.Validator && peers[v.Name].Silence == next {
+		if r := peers[v.Name]; v.Validator && (r.Silence == next || r.Wants == next) {
 			return true
 		}
 	}

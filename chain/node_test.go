@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,6 +52,38 @@ func TestWritesNeedThreeOfFourValidators(t *testing.T) {
 	acknowledged[c.accept(1, late)+1] = "two down"
 	c.agree(0, 1, 2, 3)
 	c.holds(3, acknowledged)
+}
+
+// A large batch waits for its node's turn, and its block is relayed late. Here
+// two of the nodes can reach each other only through the rest.
+func TestLargeBatchesCrossAnIncompleteMesh(t *testing.T) {
+	t.Parallel()
+	c := found(t, 4)
+	for i := range 4 {
+		cfg := c.config(i)
+		if i < 2 {
+			cfg.Peers = map[string]string{c.roster[1-i].Name: freeAddress()}
+		}
+		c.startWith(i, cfg)
+	}
+	acknowledged := map[uint64]string{}
+	for i := range 4 {
+		claims := make([]entry.Claim, 4000)
+		body := fmt.Sprint("through ", i)
+		for j := range claims {
+			claims[j] = sighting(fmt.Sprint(body, j))
+		}
+		tx := batchOf(c.trust.Ledger(), "m0", append(claims, sighting(body))...)
+		if len(tx.Bytes()) <= 2*largeTx {
+			t.Fatal("the batch is not large")
+		}
+		acknowledged[c.accept(i, tx)+4001] = body
+	}
+	c.agree(0, 1, 2, 3)
+	c.holds(1, acknowledged)
+	if connected(c.node(0), "m1") {
+		t.Error("the mesh was complete")
+	}
 }
 
 func TestRepeatsAreLoggedOnce(t *testing.T) {

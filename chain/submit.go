@@ -125,12 +125,21 @@ func (n *Node) admit(tx *contracts.Tx, forward bool) (*pool.Pending, uint64, err
 	}
 	// One hop reaches every validator of a healthy mesh. Flooding is kept for
 	// what then lingers; see resend.
-	if forward {
+	if forward && !n.keeps(pending) {
 		n.mesh.Send(mesh.Validators, mesh.Transactions, pending.Bytes)
 	}
 	n.wakeIfDue()
 	return pending, 0, nil
 }
+
+// keeps reports whether this node holds a transaction until its own turn to propose.
+// A large one then crosses the network once, in the block, and not twice; the few
+// blocks that it waits cost less than that.
+func (n *Node) keeps(pending *pool.Pending) bool {
+	return len(pending.Bytes) > largeTx && n.era.Load().self.Validator
+}
+
+const largeTx = 64 << 10
 
 // relayed takes a transaction from a peer. A refusal is no fault of the peer's,
 // whose state may be a block away from this node's.
@@ -160,10 +169,15 @@ func (n *Node) resend() {
 	}
 }
 
-// wakeIfDue starts a block if there is something to log, or if a validator is
-// waiting for the chain to pass the height at which it fell silent.
+// wakeIfDue starts the next block if this node has something to log, or another
+// validator needs it. The others may have nothing in their pools, so they are told.
 func (n *Node) wakeIfDue() {
-	if n.pool.Has(n.era.Load().incoming != nil) || n.someoneAwaitsBlock() {
+	e, next := n.era.Load(), positionOf(n.log.Head()).height+1
+	due := n.pool.Has(e.incoming != nil)
+	if due && e.self.Validator && n.wanted.Swap(next) != next {
+		n.sendReport(mesh.Validators)
+	}
+	if due || n.someoneAwaits(next) {
 		select {
 		case n.wake <- struct{}{}:
 		default:

@@ -13,6 +13,7 @@ import (
 func mixed() *Batch {
 	earlier, other := plain(), plain()
 	earlier.Seen, other.Topic = noon.Add(-time.Hour), "factory/bins/8"
+	other.Signature = &Signature{Seq: 1, Hash: other.Digest}
 	b := new(Batch)
 	for _, c := range []Claim{plain(), full(), &Notice{Seen: noon, Event: "start"}, earlier, other, full()} {
 		must(0, b.Add(c))

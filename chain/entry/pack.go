@@ -16,7 +16,8 @@ import (
 //	item     = 0x00 length claim
 //	         | 0x01 digest(32) size delta topic:ref fields:ref
 //	         | 0x02 digest(32) size delta topic:ref fields:ref signer:ref seq hash(32)
-//	         | 0x05 as 0x01, then step | 0x06 as 0x02, then step
+//	         | 0x03 as 0x02 less the hash, which equals the digest
+//	         | 0x05, 0x06 or 0x07: as 0x01, 0x02 or 0x03, then step
 //	ref      = 0 shared length suffix | n
 //
 // Delta is the signed distance from the previous message's time. Topics, fields
@@ -30,7 +31,8 @@ const (
 	itemPlain = iota
 	itemUnsigned
 	itemSigned
-	itemNumbered = 4 // added to either kind of message
+	itemAttached     // the body is the JWS
+	itemNumbered = 4 // added to any kind of message
 )
 
 // Pack returns the batch in the form in which it is sent to the ledger.
@@ -46,8 +48,11 @@ func (b *Batch) Pack() []byte {
 			continue
 		}
 		signature, item := c.Signature(), byte(itemUnsigned)
+		var hash []byte
 		if signature != nil {
-			item = itemSigned
+			if item, hash = itemSigned, signature[signerSize+8:]; [32]byte(hash) == c.Digest() {
+				item, hash = itemAttached, nil
+			}
 		}
 		shared, number := c.fields(), int64(0)
 		if b.agreements {
@@ -65,7 +70,7 @@ func (b *Batch) Pack() []byte {
 		if signature != nil {
 			out = signers.appendRef(out, signature[:signerSize])
 			out = binary.AppendUvarint(out, binary.BigEndian.Uint64(signature[signerSize:]))
-			out = append(out, signature[signerSize+8:]...)
+			out = append(out, hash...)
 		}
 		if number != 0 {
 			out, lastNumber = binary.AppendVarint(out, number-lastNumber), number
@@ -134,10 +139,11 @@ func (u *unpacker) item() error {
 		return u.batch.AddEncoded(u.bytes(u.uvarint()))
 	}
 	kind := item &^ itemNumbered
-	if kind != itemUnsigned && kind != itemSigned {
+	if kind < itemUnsigned || kind > itemAttached {
 		return fmt.Errorf("item type %d: %w", item, ErrNewer)
 	}
-	c := append(append(u.batch.claims, 0, 0, byte(KindMessage)), u.fixed(32)...)
+	hash := u.fixed(32)
+	c := append(append(u.batch.claims, 0, 0, byte(KindMessage)), hash...)
 	c = binary.BigEndian.AppendUint64(c, u.uvarint())
 	u.seen += u.varint()
 	c = binary.BigEndian.AppendUint64(c, uint64(u.seen))
@@ -147,7 +153,11 @@ func (u *unpacker) item() error {
 		c = append(c, 0)
 	} else {
 		c = append(append(c, 1), u.ref(&u.signers, checkSigner)...)
-		c = append(binary.BigEndian.AppendUint64(c, u.uvarint()), u.fixed(32)...)
+		c = binary.BigEndian.AppendUint64(c, u.uvarint())
+		if kind == itemSigned {
+			hash = u.fixed(32)
+		}
+		c = append(c, hash...)
 	}
 	c = append(c, fields...)
 	if item != kind {

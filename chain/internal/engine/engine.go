@@ -113,7 +113,7 @@ func (e *Engine) start(logger log.Logger) error {
 	reactor := consensus.NewReactor(machine, false)
 	reactor.SetLogger(logger)
 	reactor.SetEventBus(events)
-	e.cfg.Attach(reactor)
+	e.cfg.Attach(&thriftyReactor{Reactor: reactor, holdOff: e.cfg.ProposeTimeout / 2, pause: 2 * e.settings.PeerGossipSleepDuration})
 	if err := e.run(reactor); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"time"
 
 	cmtconfig "github.com/cometbft/cometbft/config"
 	cmted25519 "github.com/cometbft/cometbft/crypto/ed25519"
@@ -101,7 +102,7 @@ func transportSettings() *cmtconfig.P2PConfig {
 	c := cmtconfig.DefaultP2PConfig()
 	c.MaxNumInboundPeers = 2 * entry.MaxNodes
 	c.AllowDuplicateIP = true
-	c.FlushThrottleTimeout = 0
+	c.FlushThrottleTimeout = 200 * time.Microsecond // at zero it spins
 	c.MaxPacketMsgPayloadSize = 64 << 10
 	c.SendRate, c.RecvRate = 0, 0
 	return c

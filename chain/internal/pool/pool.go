@@ -33,8 +33,6 @@ type Pending struct {
 
 	member string
 	weight int
-	resend time.Time
-	pause  time.Duration
 
 	decided chan struct{}
 	index   uint64
@@ -62,7 +60,12 @@ type queue struct {
 	member  string
 	pending []*Pending
 	weight  int
+	// The queue is overdue if its first transaction is still there at resend.
+	resend time.Time
+	pause  time.Duration
 }
+
+func (q *queue) wait(now time.Time, pause time.Duration) { q.resend, q.pause = now.Add(pause), pause }
 
 // New returns an empty pool.
 func New() *Pool { return &Pool{byBytes: map[string]*Pending{}} }
@@ -87,16 +90,14 @@ func (p *Pool) Add(tx *contracts.Tx, encoded []byte, member string) (_ *Pending,
 	switch {
 	case q == nil:
 		q = &queue{member: member}
+		q.wait(time.Now(), firstPause)
 		p.queues = append(p.queues, q)
 	case tx.IsSeal():
 		return q.pending[0], false, nil
 	case q.weight+weight > memberShare || p.weight+weight > capacity:
 		return nil, false, ErrFull
 	}
-	pending := &Pending{
-		Tx: tx, Bytes: encoded, member: member, weight: weight,
-		resend: time.Now().Add(firstPause), pause: firstPause, decided: make(chan struct{}),
-	}
+	pending := &Pending{Tx: tx, Bytes: encoded, member: member, weight: weight, decided: make(chan struct{})}
 	p.byBytes[string(encoded)] = pending
 	q.pending = append(q.pending, pending)
 	q.weight += weight
@@ -124,6 +125,9 @@ func (p *Pool) Decide(pending *Pending, index uint64, err error) {
 	delete(p.byBytes, string(pending.Bytes))
 	q := p.queueOf(pending.member)
 	at := slices.Index(q.pending, pending)
+	if at == 0 {
+		q.wait(time.Now(), firstPause)
+	}
 	q.pending = slices.Delete(q.pending, at, at+1)
 	q.weight -= pending.weight
 	p.weight -= pending.weight
@@ -185,24 +189,23 @@ func (p *Pool) All() []*Pending {
 }
 
 const (
-	firstPause   = time.Second
-	longestPause = 8 * time.Second
+	firstPause   = 3 * time.Second
+	longestPause = 12 * time.Second
 )
 
-// Overdue returns the transactions that have waited so long that some validator
-// may not have them. Each is returned again after twice its last pause.
-func (p *Pool) Overdue(now time.Time) []*Pending {
-	all := p.All()
+// Overdue returns the transactions of each member whose oldest has waited so long
+// that the validators may not have it, and then doubles the wait. A queue that
+// moves is never overdue, however long: resending it would only add to the load.
+func (p *Pool) Overdue(now time.Time) (overdue []*Pending) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.DeleteFunc(all, func(pending *Pending) bool {
-		if now.Before(pending.resend) {
-			return true
+	for _, q := range p.queues {
+		if !now.Before(q.resend) {
+			q.wait(now, min(2*q.pause, longestPause))
+			overdue = append(overdue, q.pending...)
 		}
-		pending.pause = min(2*pending.pause, longestPause)
-		pending.resend = now.Add(pending.pause)
-		return false
-	})
+	}
+	return overdue
 }
 
 // Weight returns the bytes that the pool is charged with.
