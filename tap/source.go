@@ -70,6 +70,7 @@ func (s *source) run(ctx context.Context) error {
 		session = s.mqttSession
 	}
 	var backoff broker.Backoff
+	var reported string
 	for start := time.Now(); ; {
 		began := time.Now()
 		err := session(ctx)
@@ -88,7 +89,12 @@ func (s *source) run(ctx context.Context) error {
 		case !known && time.Since(start) > firstContact:
 			return fmt.Errorf("%w in %v: %v", ErrNoBroker, firstContact, err)
 		}
+		// The ledger hears of an outage once, and the operator of each new cause.
 		t := s.tap
+		if t.holds(EventDisconnected, s.label) && err.Error() != reported {
+			t.log.Warn("still disconnected", "source", s.label, "error", err)
+		}
+		reported = err.Error()
 		if err := t.raise(ctx, EventDisconnected, s.label, "%s: %v", s.label, err); err != nil {
 			return err
 		}

@@ -74,6 +74,9 @@ var errPassed = errors.New("a message that AMQP cannot deliver was taken through
 func (c *consumer) sift(ctx context.Context) error {
 	for ; c.suspects > 0 && ctx.Err() == nil; c.suspects-- {
 		d, found, err := c.channel.Get(c.inbox, false)
+		if code, _ := refusal(err); code == amqp.ConnectionForced || code == amqp.NotFound || code == amqp.AccessRefused {
+			return err // No message is to blame.
+		}
 		if err != nil {
 			return c.passBlocker(ctx, err)
 		}

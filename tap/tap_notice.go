@@ -37,7 +37,7 @@ const (
 	EventSpoolCopied     = "spool-copied"
 )
 
-// A fatal error ends the tap, where any other ends only a connection.
+// A fatalError ends the tap, where any other ends only a connection.
 type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }
@@ -68,6 +68,11 @@ func (t *Tap) raise(ctx context.Context, event, about, format string, args ...an
 		t.lower(event, about)
 	}
 	return err
+}
+
+func (t *Tap) holds(event, about string) bool {
+	_, held := t.raised.Load([2]string{event, about})
+	return held
 }
 
 // lower ends a condition, and reports whether it held.

@@ -74,7 +74,7 @@ func tapChild(url, dir, limit string) error {
 type tapProcess struct {
 	pid               int
 	messages, pending atomic.Int64
-	kill              func()
+	kill              func() (cpu time.Duration)
 }
 
 func (r *tapRig) startProcess(url, dir string, spoolLimit int) *tapProcess {
@@ -89,11 +89,12 @@ func (r *tapRig) startProcess(url, dir string, spoolLimit int) *tapProcess {
 	stdout, err := cmd.StdoutPipe()
 	r.must(err)
 	r.must(cmd.Start())
-	p := &tapProcess{pid: cmd.Process.Pid, kill: sync.OnceFunc(func() {
+	p := &tapProcess{pid: cmd.Process.Pid, kill: sync.OnceValue(func() time.Duration {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
+		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	})}
-	r.Cleanup(p.kill)
+	r.Cleanup(func() { p.kill() })
 	lines := bufio.NewScanner(stdout)
 	if !lines.Scan() {
 		r.Fatal("the tap ended before it was ready")
@@ -294,6 +295,7 @@ func TestTapBrokerRate(t *testing.T) {
 			if tapped {
 				p := r.startProcess(rabbit.AMQP, t.TempDir(), 0)
 				done = func() bool { return p.messages.Load() == n }
+				defer func() { t.Logf("the tap's processor time: %v a message", p.kill()/n) }()
 			} else {
 				second := r.idleConsumer(rabbit.AMQP, "second")
 				done = func() bool { return second.Load() == n }
