@@ -57,6 +57,8 @@ func TestConfigMistakesNameTheLine(t *testing.T) {
 		"dir = 'a'\ndir = 'b'":                       ":2: ",
 		"dir = 'a'\nDIR = 'b'":                       `:2: "dir" is already set on line 1`,
 		"[log]\nlevel = 'info'\n[LOG]\nlevel = 'x'":  `:4: "log.level" is already set on line 2`,
+		"\ndir = \u201cnode\u201d":                   ":2: U+201C",
+		"dir =\u00a0'node'":                          ":1: U+00A0",
 		"\ndir = ''":                                 ":2: dir: must name",
 		"[api]\nlisten = '26601'":                    `:2: api.listen: "26601" is not host:port`,
 		"[api]\nlisten = 'http://localhost:1'":       ":2: api.listen: ",

@@ -147,7 +147,8 @@ func TestAFailedStartReleasesEverything(t *testing.T) {
 	wantError(t, err, "metrics.listen")
 	closeAll(t, taken)
 
-	s := start(t, c)
+	s := must(Start(c, nil))(t)
+	defer s.Close()
 	_, err = Start(c, nil)
 	wantError(t, err, "in use by another process")
 
@@ -157,5 +158,4 @@ func TestAFailedStartReleasesEverything(t *testing.T) {
 	if !isFree(c.API.Listen) {
 		t.Error("a halted node is still listening")
 	}
-	s.err = nil
 }

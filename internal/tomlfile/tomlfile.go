@@ -9,8 +9,10 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -43,10 +45,14 @@ func Read(path string, v any) (*File, error) {
 // Decode is Read for clean text in hand. Errors begin with name.
 func Decode(name string, data []byte, v any) (*File, error) {
 	f := &File{name: name, lines: map[string]int{}}
-	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(v); err != nil {
-		return nil, f.explain(err, reflect.TypeOf(v))
+	if err := decode(data, v); err != nil {
+		return nil, f.explain(err, data, reflect.TypeOf(v))
 	}
 	return f, f.index(data)
+}
+
+func decode(data []byte, v any) error {
+	return toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(v)
 }
 
 // Errorf returns a complaint about a setting. If the file leaves the setting
@@ -69,7 +75,7 @@ var position = regexp.MustCompile(`\.[0-9]+(\.|$)`)
 
 func withoutPositions(key string) string { return position.ReplaceAllString(key, "$1") }
 
-func (f *File) explain(err error, root reflect.Type) error {
+func (f *File) explain(err error, data []byte, root reflect.Type) error {
 	var unknown *toml.StrictMissingError
 	if errors.As(err, &unknown) {
 		first := unknown.Errors[0]
@@ -79,15 +85,40 @@ func (f *File) explain(err error, root reflect.Type) error {
 	}
 	var bad *toml.DecodeError
 	if !errors.As(err, &bad) {
-		return fmt.Errorf("%s: %w", f.name, err)
+		return fmt.Errorf("%s:%d: %w", f.name, locate(err, data, root), err)
 	}
-	line, _ := bad.Position()
+	line, column := bad.Position()
 	reason := strings.TrimPrefix(bad.Error(), "toml: ")
+	// The library would name the first byte of a curly quote or a no-break space.
+	if r := runeAt(data, line, column); r >= utf8.RuneSelf {
+		reason = fmt.Sprintf("%#U cannot stand here: type the line again with plain spaces and straight quotes", r)
+	}
 	// The library's own words for a wrong type are about Go's types.
 	if want, _ := follow(root, bad.Key()); want != nil && strings.HasPrefix(reason, "cannot ") {
 		reason = fmt.Sprintf("%.80q must be %s", strings.Join(bad.Key(), "."), describe(want))
 	}
 	return fmt.Errorf("%s:%d: %s", f.name, line, reason)
+}
+
+// runeAt counts lines and bytes from 1, and returns 0 if nothing is there.
+func runeAt(data []byte, line, column int) rune {
+	lines := bytes.Split(data, []byte("\n"))
+	if line < 1 || line > len(lines) || column < 1 || column > len(lines[line-1]) {
+		return 0
+	}
+	r, _ := utf8.DecodeRune(lines[line-1][column-1:])
+	return r
+}
+
+// locate finds the line of an error that the decoder passed on with no position,
+// as it does when a setting's own type refuses a number: the first line by which
+// the file fails in the same way.
+func locate(err error, data []byte, root reflect.Type) int {
+	lines := slices.Collect(bytes.Lines(data))
+	return sort.Search(len(lines), func(n int) bool {
+		again := decode(slices.Concat(lines[:n]...), reflect.New(root.Elem()).Interface())
+		return again != nil && again.Error() == err.Error()
+	})
 }
 
 // follow returns the type of the setting at key, or nil if there is none, and

@@ -62,7 +62,7 @@ type nodeBackupCmd struct {
 }
 
 func (nodeBackupCmd) Help() string {
-	return `Asks a node through its API, as an admin of the member that runs it. The archive holds the whole log and no private key.
+	return `Asks a node through its API, as an auditor or an admin of the member that runs it. The archive holds the whole log and no private key.
 
 Example:
 
