@@ -184,7 +184,7 @@ func (im *importer) apply(ctx context.Context, row *importRow, subject *contract
 	if topic.Owner(row.Subject) != im.member {
 		return &contracts.Refusal{Code: contracts.CodeOtherMember, Reason: fmt.Sprintf("you are an admin of %s, whose subjects begin with %[1]s/", im.member)}
 	}
-	register, err := im.needsRegistering(ctx, row)
+	register, err := im.needsRegistering(ctx, row, subject.Name != "")
 	if err != nil {
 		return err
 	}
@@ -219,9 +219,10 @@ func orKept(given, present []string) []string {
 	return given
 }
 
-func (im *importer) needsRegistering(ctx context.Context, row *importRow) (bool, error) {
-	if row.key.Key == nil {
-		return false, nil
+func (im *importer) needsRegistering(ctx context.Context, row *importRow, subjectExists bool) (bool, error) {
+	// A new subject has no keys, and only asking every node shows that one is absent.
+	if row.key.Key == nil || !subjectExists {
+		return row.key.Key != nil, nil
 	}
 	known, err := im.client.Key(ctx, row.ID)
 	switch {
