@@ -66,6 +66,10 @@ type Sighting struct {
 	Conversation string `json:"conversation,omitempty"`
 	DerivedFrom  Digest `json:"derived_from,omitzero"`
 	Secret       string `json:"secret,omitempty" doc:"The id of the secret that conceals the digest or part of the topic"`
+
+	Agreement uint64 `json:"agreement,omitempty"`
+	DataType  string `json:"data_type,omitempty"`
+	Number    uint64 `json:"number,omitempty" doc:"Of the delivery, under the agreement"`
 }
 
 // A Notice is an observer's record of its own start, stop or possible loss.

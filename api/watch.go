@@ -20,6 +20,8 @@ import (
 type KeyChange struct {
 	// Keys were registered, rotated or revoked.
 	Keys []pki.KeyID
+	// Agreements had an event or were exhausted. Only [Client.WatchAgreements] sets it.
+	Agreements []uint64
 	// All means that any key's standing may have changed. It is set on first
 	// contact, when contact returns, and after a vote or a change of scope.
 	All bool
@@ -49,7 +51,10 @@ var (
 // by itself, and returns only when ctx ends, with ctx's error. A node cannot fake
 // AsOf, but it can withhold a change: watch through a node that you trust.
 func (c *Client) WatchKeys(ctx context.Context, report func(KeyChange)) error {
-	w := watch{client: c, report: report}
+	return c.watch(ctx, watch{client: c, report: report})
+}
+
+func (c *Client) watch(ctx context.Context, w watch) error {
 	for at, fruitless := int(c.preferred.Load()), 0; ; {
 		began := time.Now()
 		heard, err := w.follow(ctx, c.nodes[at])
@@ -74,8 +79,9 @@ func (c *Client) WatchKeys(ctx context.Context, report func(KeyChange)) error {
 }
 
 type watch struct {
-	client *Client
-	report func(KeyChange)
+	client     *Client
+	report     func(KeyChange)
+	agreements bool
 	// size is the log size reported on so far, or zero while out of contact.
 	size uint64
 	lost bool
@@ -101,7 +107,11 @@ func (w *watch) follow(ctx context.Context, n *node) (heard bool, err error) {
 	defer cancel(nil)
 	watchdog := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
 	defer watchdog.Stop()
-	body, err := w.client.open(ctx, n, request{path: "/v1/key-changes", query: url.Values{"from": {strconv.FormatUint(w.size, 10)}}})
+	query := url.Values{"from": {strconv.FormatUint(w.size, 10)}}
+	if w.agreements {
+		query.Set("agreements", "true")
+	}
+	body, err := w.client.open(ctx, n, request{path: "/v1/key-changes", query: query})
 	if err != nil {
 		return false, err
 	}
@@ -128,7 +138,7 @@ func (w *watch) deliver(ctx context.Context, from *heads, data []byte) error {
 	if err := json.Unmarshal(data, &event); err != nil {
 		return fmt.Errorf("an event is unreadable: %w", err)
 	}
-	change := KeyChange{Keys: event.Keys, All: event.All || w.size == 0}
+	change := KeyChange{Keys: event.Keys, Agreements: event.Agreements, All: event.All || w.size == 0}
 	if w.note == "" || event.Checkpoint != w.note {
 		// Once it is opened, Key is answered only by nodes that know of this change.
 		head, err := from.open(ctx, []byte(event.Checkpoint))

@@ -403,3 +403,39 @@ func (a *Agreement) drop(how AgreementState) {
 		a.Dropped = how
 	}
 }
+
+// AgreementOf returns the id that a statement about an offer or agreement names,
+// which for an [Offer] is zero, and whether it is such a statement.
+func AgreementOf(body Body) (id uint64, ok bool) {
+	switch b := body.(type) {
+	case Offer:
+		return 0, true
+	case Counter:
+		return b.Agreement, true
+	case Amend:
+		return b.Agreement, true
+	case Accept:
+		return b.Agreement, true
+	case Reject:
+		return b.Agreement, true
+	case Withdraw:
+		return b.Agreement, true
+	case Suspend:
+		return b.Agreement, true
+	case Resume:
+		return b.Agreement, true
+	case Terminate:
+		return b.Agreement, true
+	case TopUp:
+		return b.Agreement, true
+	case Acknowledge:
+		return b.Agreement, true
+	case OpenDispute:
+		return b.Agreement, true
+	case ResolveDispute:
+		return b.Agreement, true
+	case Close:
+		return b.Agreement, true
+	}
+	return 0, false
+}

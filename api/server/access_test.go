@@ -24,6 +24,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 	press, revoked := r.register("factory", "press"), r.register("factory", "old")
 	must(r.as("factory").RevokeKey(ctx, revoked.ID(), ""))
 	clerk := r.register("auditor", "clerk")
+	offer := must(r.as("factory").Offer(ctx, binTerms("carrier")))
 	proposal := r.pass(contracts.Change{Suspend: "carrier"})
 	message := r.log(r.as("factory"), seen("factory/line", []byte("x")))[0]
 	digest := fmt.Appendf(nil, `{"digest":"%x"}`, sha256.Sum256([]byte("x")))
@@ -44,7 +45,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		{"admin", r.Admin("factory"), ""},
 		{"auditor", r.Admin("auditor"), ""},
 	}
-	// A letter for each caller: y is 200, u 401 and f 403.
+	// A letter for each caller: y is 200, u 401, f 403 and n 404.
 	const anyone, members, parties, operators, auditors = "yyyyyyyyy", "uuuuyyyyy", "uuuuffyyy", "uuuufffyy", "uuuuffffy"
 	fixed := func(body []byte) func(*pki.Signer) []byte { return func(*pki.Signer) []byte { return body } }
 	rows := map[string]struct {
@@ -69,6 +70,10 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"key-changes":  {path: "/v1/key-changes", want: members},
 		"proposals":    {path: "/v1/proposals", want: members},
 		"proposal":     {path: fmt.Sprint("/v1/proposals/", proposal), want: members},
+		"agreements":   {path: "/v1/agreements", want: members},
+		"agreement":    {path: fmt.Sprint("/v1/agreements/", offer), want: "uuuunnyyy"},
+		"books":        {path: fmt.Sprint("/v1/agreements/", offer, "/books"), want: "uuuunnyyy"},
+		"accounts":     {path: "/v1/accounts", want: members},
 		"sightings":    {path: "/v1/sightings", want: members},
 		"notices":      {path: "/v1/notices", want: members},
 		"gaps":         {path: "/v1/gaps", want: members},
@@ -104,7 +109,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		t.Errorf("there are %d routes and %d rows", routes, len(rows))
 	}
 
-	statuses := map[byte]int{'y': http.StatusOK, 'u': http.StatusUnauthorized, 'f': http.StatusForbidden}
+	statuses := map[byte]int{'y': http.StatusOK, 'u': http.StatusUnauthorized, 'f': http.StatusForbidden, 'n': http.StatusNotFound}
 	for id, row := range rows {
 		for i, caller := range callers {
 			// With no token, even an admin's own statement gets nowhere.

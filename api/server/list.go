@@ -102,6 +102,7 @@ func page[T any](s *selection, candidates iter.Seq2[chain.Logged, error], limit 
 func (a *API) sightings(_ context.Context, c *call, in *struct {
 	Digest       string    `query:"digest" doc:"SHA-256 in hexadecimal"`
 	Conversation string    `query:"conversation" maxLength:"255"`
+	Agreement    uint64    `query:"agreement" doc:"Only those that name this agreement"`
 	Topic        string    `query:"topic" doc:"A topic or a pattern"`
 	Observer     string    `query:"observer" doc:"A subject, or a member for all its subjects"`
 	Since        time.Time `query:"since" doc:"By the ledger's time"`
@@ -113,7 +114,7 @@ func (a *API) sightings(_ context.Context, c *call, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	from := max(s.from, in.From)
+	from := min(max(s.from, in.From, in.Agreement), s.to)
 	candidates := a.node.Entries(from, s.to)
 	if in.Digest != "" {
 		var digest wire.Digest
@@ -125,7 +126,8 @@ func (a *API) sightings(_ context.Context, c *call, in *struct {
 		candidates = a.node.Find(chain.Query{Conversation: in.Conversation, From: from})
 	}
 	return page(s, candidates, in.Limit, func(index uint64, e *entry.Entry) (api.Sighting, bool) {
-		return sightingOf(index, e), in.Conversation == "" || in.Conversation == e.Message.Conversation
+		return sightingOf(index, e), (in.Conversation == "" || in.Conversation == e.Message.Conversation) &&
+			(in.Agreement == 0 || in.Agreement == e.Message.Agreement)
 	})
 }
 
@@ -153,6 +155,7 @@ func sightingOf(index uint64, e *entry.Entry) api.Sighting {
 		Index: index, Logged: e.Time, Seen: m.Seen, Observer: e.Observer, Topic: m.Topic, Digest: m.Digest, Size: m.Size,
 		Standing: e.Standing.String(), BrokerUser: m.BrokerUser, Vhost: m.Vhost, Queue: m.Queue,
 		Delivery: m.Delivery, Redelivered: m.Redelivered, Conversation: m.Conversation,
+		Agreement: m.Agreement, DataType: m.DataType, Number: m.Number,
 	}
 	if m.Signature != nil {
 		s.Key, s.Run, s.Seq = m.Signature.Key, m.Signature.Run, m.Signature.Seq

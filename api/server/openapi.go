@@ -8,8 +8,11 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
@@ -18,10 +21,13 @@ const tokenScheme = "accessToken"
 // humaConfig leaves out huma's documentation pages, which load scripts from
 // elsewhere and would not pass the gate.
 func humaConfig() huma.Config {
-	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas := huma.NewMapRegistry("#/components/schemas/", schemaNames{}.name)
 	schemas.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[wire.Problem]())
 	schemas.RegisterTypeAlias(reflect.TypeFor[wire.Receipt](), reflect.TypeFor[receiptFile]())
 	schemas.RegisterTypeAlias(reflect.TypeFor[pki.PublicKey](), reflect.TypeFor[map[string]string]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[contracts.Range](), reflect.TypeFor[api.Range]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[strictjson.Raw](), reflect.TypeFor[json.RawMessage]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[contracts.Data](), reflect.TypeFor[map[string]any]())
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI: "3.1.0",

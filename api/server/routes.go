@@ -72,6 +72,34 @@ func (a *API) addRoutes() {
 		summary: "Every proposal"}, a.listProposals)
 	add(a, route{id: "proposal", method: get, path: "/v1/proposals/{id}", access: callers,
 		summary: "One proposal"}, a.proposal)
+	a.addAgreementRoutes()
+
+	add(a, route{id: "templates", method: get, path: "/v1/templates", access: callers,
+		summary: "Every contract template, without its source"}, a.listTemplates)
+	add(a, route{id: "template", method: get, path: "/v1/templates/{name}", access: callers,
+		summary: "One template"}, a.template)
+	add(a, route{id: "contracts", method: get, path: "/v1/contracts", access: callers,
+		summary: "Custom contracts that the caller is party to"}, a.listContracts)
+	add(a, route{id: "contract", method: get, path: "/v1/contracts/{id}", access: callers,
+		summary: "One contract"}, a.contract)
+	add(a, route{id: "contract-steps", method: get, path: "/v1/contracts/{id}/steps", access: callers,
+		summary: "What each statement did to a contract"}, a.contractSteps)
+	add(a, route{id: "contract-grants", method: get, path: "/v1/contract-grants", access: callers,
+		summary: "The grants in force under the caller's contracts"}, a.contractGrants)
+	add(a, route{id: "dry-run", method: post, path: "/v1/dry-run", access: callers, maxBody: maxStatementBody,
+		summary: "What an unsigned statement about a contract would do"}, a.dryRun)
+	add(a, route{id: "reputations", method: get, path: "/v1/reputations", access: callers,
+		summary: "Every member's score"}, a.listReputations)
+	add(a, route{id: "reputation", method: get, path: "/v1/reputations/{member}", access: callers,
+		summary: "A member's score and the ratings behind it"}, a.reputation)
+	add(a, route{id: "assets", method: get, path: "/v1/assets", access: callers,
+		summary: "Assets that the caller holds, has held or may receive"}, a.listAssets)
+	add(a, route{id: "asset", method: get, path: "/v1/asset", access: callers,
+		summary: "One asset"}, a.asset)
+	add(a, route{id: "asset-events", method: get, path: "/v1/asset/events", access: callers,
+		summary: "An asset's history"}, a.assetEvents)
+	add(a, route{id: "custody", method: get, path: "/v1/asset/custody", access: callers,
+		summary: "An asset's registration, changes of holder and retirement"}, a.custody)
 
 	add(a, route{id: "sightings", method: get, path: "/v1/sightings", access: callers,
 		summary: "Message entries that the caller is party to"}, a.sightings)

@@ -14,10 +14,14 @@ type viewer struct {
 	member  string
 	auditor bool
 	holders map[pki.KeyID]string
+
+	caller     contracts.Caller
+	agreements map[uint64]bool
 }
 
 func (a *API) viewer(c *call) *viewer {
-	return &viewer{node: a.node, member: c.Member, auditor: c.Auditor, holders: map[pki.KeyID]string{}}
+	return &viewer{node: a.node, member: c.Member, auditor: c.Auditor, holders: map[pki.KeyID]string{},
+		caller: c.Caller, agreements: map[uint64]bool{}}
 }
 
 // owns reports whether a subject or topic is the caller's member's.
@@ -40,7 +44,8 @@ func (v *viewer) holder(id pki.KeyID) (subject string, err error) {
 
 // sees reports whether the caller may see an entry. A message concerns the
 // topic's owner, the observer and the signer, and a notice or a statement its
-// author. Founding, validators and keys are every member's business.
+// author. Those under an agreement also concern whoever may see it. Founding,
+// validators and keys are every member's business.
 func (v *viewer) sees(encoded []byte) (bool, error) {
 	if v.auditor {
 		return true, nil
@@ -48,6 +53,10 @@ func (v *viewer) sees(encoded []byte) (bool, error) {
 	if observer, standing, claim := entry.Observed(encoded); claim != nil {
 		if v.owns(string(observer)) || claim.Kind() == entry.KindMessage && v.owns(string(claim.Topic())) {
 			return true, nil
+		}
+		agreement, _, _ := claim.Delivery()
+		if sees, err := v.seesAgreement(agreement); sees || err != nil {
+			return sees, err
 		}
 		if standing == entry.Unsigned || standing == entry.UnknownKey {
 			return false, nil
@@ -64,7 +73,12 @@ func (v *viewer) sees(encoded []byte) (bool, error) {
 	case entry.KindGenesis, entry.KindHandover, entry.KindSeal, entry.KindKey:
 		return true, nil
 	case entry.KindStatement:
-		return v.owns(e.Statement.Subject) || isPublic(e.Statement), nil
+		if v.owns(e.Statement.Subject) || isPublic(e.Statement) {
+			return true, nil
+		}
+		return v.seesStep(e.Statement)
+	case entry.KindAgreement:
+		return v.seesAgreement(e.Agreement.ID)
 	}
 	return false, nil
 }
@@ -77,7 +91,7 @@ func isPublic(s *entry.Statement) bool {
 		return false
 	}
 	switch said.Body.(type) {
-	case contracts.RegisterKey, contracts.RotateKey, contracts.RevokeKey, contracts.SetSubject, contracts.Propose, contracts.Vote:
+	case contracts.RegisterKey, contracts.RotateKey, contracts.RevokeKey, contracts.SetSubject, contracts.Propose, contracts.Vote, contracts.Rate:
 		return true
 	}
 	return false

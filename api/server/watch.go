@@ -20,7 +20,8 @@ import (
 const maxChanges = 1000
 
 func (a *API) keyChanges(ctx context.Context, c *call, in *struct {
-	From uint64 `query:"from" doc:"The size of the last checkpoint received, to resume from"`
+	From       uint64 `query:"from" doc:"The size of the last checkpoint received, to resume from"`
+	Agreements bool   `query:"agreements" doc:"Also report changes to the agreements that the caller may see"`
 }) (*huma.StreamResponse, error) {
 	head, err := a.node.Checkpoint()
 	if err != nil {
@@ -30,17 +31,20 @@ func (a *API) keyChanges(ctx context.Context, c *call, in *struct {
 		poll, done := pollUntil(ctx, c.expires)
 		defer done()
 		// Whatever ended it, the caller's remedy is to connect again.
-		_ = a.pushChanges(poll, beginStream(h, eventsType), c, in.From, head)
+		_ = a.pushChanges(poll, beginStream(h, eventsType), c, in.From, head, in.Agreements)
 	}}, nil
 }
 
 // pushChanges sends an event as soon as a checkpoint covers a change, and
 // otherwise at each heartbeat, for as long as the caller stays in good standing.
-func (a *API) pushChanges(ctx context.Context, w io.Writer, c *call, from uint64, head chain.Checkpoint) error {
+func (a *API) pushChanges(ctx context.Context, w io.Writer, c *call, from uint64, head chain.Checkpoint, agreements bool) error {
 	for due := time.Now(); ctx.Err() == nil; {
 		event := a.changes(from, head)
+		if agreements && !event.All && from < head.Size {
+			a.addAgreements(&event, c, from)
+		}
 		from = head.Size
-		if event.All || len(event.Keys) > 0 || !time.Now().Before(due) {
+		if event.All || len(event.Keys)+len(event.Agreements) > 0 || !time.Now().Before(due) {
 			data, err := json.Marshal(event)
 			if err != nil {
 				return err
@@ -109,9 +113,11 @@ func addChange(event *wire.KeyEvent, encoded []byte) bool {
 		event.Keys = append(event.Keys, body.Old, body.Key.ID())
 	case contracts.RevokeKey:
 		event.Keys = append(event.Keys, body.Key)
+	case contracts.ContractBody, contracts.AssetBody, contracts.Rate:
 	case contracts.Erase, contracts.LogBatch:
 	default:
-		return false
+		_, ofAgreement := contracts.AgreementOf(body)
+		return ofAgreement
 	}
 	return true
 }

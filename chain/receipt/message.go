@@ -37,6 +37,9 @@ func (v *Verifier) Verify(m Message, r *Receipt) Verdict {
 	if err != nil {
 		return err.Verdict()
 	}
+	if o.entry.Kind == entry.KindAgreement {
+		return judgeAgreement(m, o, v.trust.ledger)
+	}
 	if o.entry.Kind != entry.KindMessage {
 		return OtherBytes.Verdict(fmt.Sprintf("it proves a %s entry, not a message", o.entry.Kind))
 	}

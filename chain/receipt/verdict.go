@@ -124,6 +124,10 @@ type Verdict struct {
 	// Payload is what was signed. It is set only if the code is Verified.
 	Payload []byte `json:"-"`
 
+	// Agreement is set, in place of observer, topic and signer, if the message in
+	// hand is the terms of an agreement.
+	Agreement *Agreed `json:"agreement,omitzero"`
+
 	// Secret names the secret that the entry is keyed with, if it is not in hand.
 	Secret entry.SecretID `json:"secret,omitzero"`
 	// Difference is set if a [NearMiss] of the message is what was logged.

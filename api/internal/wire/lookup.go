@@ -75,5 +75,6 @@ type Keyed struct {
 type KeyEvent struct {
 	Checkpoint string      `json:"checkpoint" doc:"Every change under this checkpoint has now been reported"`
 	Keys       []pki.KeyID `json:"keys,omitempty" doc:"Keys that were registered, rotated or revoked"`
-	All        bool        `json:"all,omitempty" doc:"Any key's standing may have changed"`
+	All        bool        `json:"all,omitempty" doc:"Any key's standing may have changed, and any agreement"`
+	Agreements []uint64    `json:"agreements,omitempty" doc:"If asked for: offers and agreements that had an event or were exhausted"`
 }

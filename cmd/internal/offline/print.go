@@ -42,7 +42,14 @@ func describe(v receipt.Verdict) []byte {
 	if v.Source != "" {
 		fact("source", "%s", v.Source)
 	}
-	if v.Ledger != "" {
+	if a := v.Agreement; a != nil {
+		fact("terms", "sha256:%s", a.Hash)
+		for _, s := range a.Signers {
+			fact("signer", "%s, with key %s", s.Subject, s.Key)
+		}
+		fact("logged", "%s, as entry %d", stamp(v.Logged), v.Index)
+		fact("ledger", "%s", v.Ledger)
+	} else if v.Ledger != "" {
 		fact("topic", "%s", v.Topic)
 		fact("logged", "%s by %s, as entry %d", stamp(v.Logged), v.Observer, v.Index)
 		fact("ledger", "%s", v.Ledger)
