@@ -85,7 +85,7 @@ type MetricsConfig struct {
 
 // ConsensusConfig tunes the engine. Zero means package chain's default.
 type ConsensusConfig struct {
-	// ProposeTimeout is how long to wait for a proposer, which may be down.
+	// ProposeTimeout is how long to wait for a connected proposer's block.
 	ProposeTimeout Duration `toml:"propose_timeout"`
 	// VoteTimeout is how long to wait for the last votes of a round.
 	VoteTimeout Duration `toml:"vote_timeout"`
