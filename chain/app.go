@@ -39,8 +39,6 @@ type app struct {
 	decisions []decision
 
 	committedAt time.Time
-	// durable is a height that a power cut cannot undo; an empty block is not synced.
-	durable int64
 	// refused holds the stale blocks that this node has voted against at this height.
 	refused map[string]bool
 }
@@ -53,7 +51,7 @@ type decision struct {
 }
 
 func newApp(n *Node) *app {
-	return &app{node: n, durable: positionOf(n.log.Head()).height, refused: map[string]bool{}}
+	return &app{node: n, refused: map[string]bool{}}
 }
 
 // Info reports the log's root as the app hash. All state follows from the log,
@@ -158,12 +156,12 @@ func (a *app) apply(encoded []byte, now time.Time) (err error) {
 }
 
 func (a *app) Commit(context.Context, *abci.RequestCommit) (*abci.ResponseCommit, error) {
-	n := a.node
+	n, retain := a.node, a.prune()
+	if retain > 0 {
+		a.draft.Sync() // or a power cut could take the log back to a pruned block
+	}
 	if err := n.commit(a.draft, position{height: a.height, sizeBefore: a.draft.from}); err != nil {
 		return nil, a.fail(err)
-	}
-	if a.draft.bytes > 0 {
-		a.durable = a.height
 	}
 	for _, d := range a.decisions {
 		n.pool.Decide(d.pending, d.index, d.err)
@@ -172,7 +170,7 @@ func (a *app) Commit(context.Context, *abci.RequestCommit) (*abci.ResponseCommit
 	clear(a.refused)
 	a.committedAt = time.Now()
 	n.wakeIfDue()
-	return &abci.ResponseCommit{RetainHeight: a.prune()}, nil
+	return &abci.ResponseCommit{RetainHeight: retain}, nil
 }
 
 // prune returns the height below which blocks may go, or 0 to leave them for now.
@@ -185,7 +183,7 @@ func (a *app) prune() int64 {
 	if err := engine.TrimWAL(n.at.consensus()); err != nil {
 		n.logger.Warn("cannot trim the consensus write-ahead log", "error", err)
 	}
-	return max(min(a.height-keep, a.durable), 0)
+	return max(a.height-keep, 0)
 }
 
 func (a *app) fail(err error) error {

@@ -1,25 +1,15 @@
 package chain
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 
-	"golang.org/x/mod/sumdb/tlog"
-
 	"github.com/counterfoil/counterfoil/chain/entry"
-	"github.com/counterfoil/counterfoil/chain/internal/engine"
 	"github.com/counterfoil/counterfoil/chain/internal/mesh"
 	"github.com/counterfoil/counterfoil/contracts"
 )
-
-// A target is a point of the log that the validators have vouched for.
-type target struct {
-	*engine.Landing
-	size uint64
-}
 
 // catchUp takes the log from a peer and rejoins consensus where the peer is. It
 // believes nothing that the peer says: the target is signed by the validators,
@@ -27,18 +17,19 @@ type target struct {
 //
 // A crash leaves the log adrift, a true prefix of the ledger, and the next start
 // goes on from there.
-func (n *Node) catchUp(ctx context.Context, peer string) error {
-	goal, err := n.fetchTarget(ctx, peer)
+func (n *Node) catchUp(ctx context.Context, peer string, beyond int64) error {
+	goal, err := n.fetchTarget(ctx, peer, beyond)
 	if err != nil {
 		return err
 	}
 	// Only now is it known that the node is behind. A peer's word alone must not
 	// take a validator out of consensus.
+	wasRunning := n.engine.Load() != nil
 	if err := n.stopEngine(); err != nil {
 		return err
 	}
-	if head := n.log.Head(); goal.size < head.Size || goal.Height() < positionOf(head).height {
-		return n.startEngineIfAble() // it has got there by blocks meanwhile
+	if wasRunning && goal.Height() <= positionOf(n.log.Head()).height {
+		return n.startEngine() // it has got there by blocks meanwhile
 	}
 	n.logger.Info("catching up", "peer", peer, "entries", n.log.Head().Size, "of", goal.size)
 	if err := n.moveTo(position{height: adrift}); err != nil {
@@ -49,7 +40,7 @@ func (n *Node) catchUp(ctx context.Context, peer string) error {
 			return err
 		}
 		// Under load the chain has moved on, and may have pruned the next block.
-		next, err := n.fetchTarget(ctx, peer)
+		next, err := n.fetchTarget(ctx, peer, goal.Height()-1)
 		if err != nil {
 			return err
 		}
@@ -75,47 +66,6 @@ func (n *Node) moveTo(at position) error {
 	return txn.Commit(at.encode())
 }
 
-func (n *Node) fetchTarget(ctx context.Context, peer string) (target, error) {
-	var o offer
-	if err := n.fetchJSON(ctx, peer, request{Want: wantOffer}, &o); err != nil {
-		return target{}, err
-	}
-	goal, err := n.checkOffer(o)
-	if err != nil {
-		return target{}, peerError{fmt.Errorf("its offer is no good: %w", err)}
-	}
-	return goal, nil
-}
-
-func (n *Node) checkOffer(o offer) (target, error) {
-	trust, err := n.Trust().Extend(o.Handovers)
-	if err != nil {
-		return target{}, err
-	}
-	handovers := trust.Handovers()
-	if len(handoversBefore(trust, o.Size)) < len(handovers) {
-		return target{}, errors.New("it is from before the newest handover")
-	}
-	rosters, err := rostersOf(trust)
-	if err != nil {
-		return target{}, err
-	}
-	// Outgoing validators sign the block after their seal, and are believed for no other.
-	signers := []entry.Roster{trust.Roster()}
-	if last := len(handovers) - 1; last >= 0 && o.Size == handovers[last].Index+2 {
-		signers = append(signers, rosters[last])
-	}
-	landing, err := engine.ParseLanding(o.Landing, n.genesis().ChainID, trust.Roster(), signers...)
-	if err != nil {
-		return target{}, err
-	}
-	own := n.report()
-	if o.Size < own.Size || landing.Height() <= own.Height || len(landing.Root()) != len(tlog.Hash{}) {
-		return target{}, errors.New("it is not ahead of this node")
-	}
-	return target{landing, o.Size}, nil
-}
-
 func (n *Node) replayTo(ctx context.Context, peer string, goal target) error {
 	var entries [][]byte // fetched, and not yet replayed
 	for size := n.log.Head().Size; size < goal.size; size = n.log.Head().Size {
@@ -130,14 +80,30 @@ func (n *Node) replayTo(ctx context.Context, peer string, goal target) error {
 		if entries, err = n.replay(ctx, peer, goal, append(entries, more...)); err != nil {
 			return err
 		}
+		if stuck := n.log.Head().Size == size; stuck && (len(more) == 0 || sizeOf(entries) > largestWrite) {
+			return peerError{errors.New("its entries do not make a whole write")}
+		}
 	}
-	if root := n.log.Head().Root; !bytes.Equal(root[:], goal.Root()) {
-		return peerError{errors.New("the size that it gave is not that of the root which the validators signed")}
+	if n.log.Head().Root != goal.Root() {
+		return peerError{errors.New("its log is not this node's, though it is of the same size")}
 	}
 	return nil
 }
 
+// largestWrite is a full batch, with each entry's own header and observer.
+const largestWrite = entry.MaxBatchBytes + entry.MaxBatchClaims*512
+
+func sizeOf(entries [][]byte) (size int) {
+	for _, encoded := range entries {
+		size += len(encoded)
+	}
+	return size
+}
+
+// splitEntries accepts a short chunk only as the last, so that a peer cannot hold
+// a node up with a trickle.
 func splitEntries(chunk []byte, most uint64) (entries [][]byte, err error) {
+	short := len(chunk) < chunkBytes/2
 	for len(chunk) >= 2 && uint64(len(entries)) < most {
 		end := 2 + int(binary.BigEndian.Uint16(chunk))
 		if end > len(chunk) {
@@ -145,7 +111,7 @@ func splitEntries(chunk []byte, most uint64) (entries [][]byte, err error) {
 		}
 		entries, chunk = append(entries, chunk[2:end]), chunk[end:]
 	}
-	if len(chunk) > 0 || len(entries) == 0 {
+	if len(chunk) > 0 || short && uint64(len(entries)) < most {
 		return nil, errors.New("its entries are not the ones asked for")
 	}
 	return entries, nil
@@ -156,33 +122,28 @@ func (n *Node) replay(ctx context.Context, peer string, goal target, entries [][
 	d := n.begin(nil)
 	defer d.Discard()
 	for len(entries) > 0 {
-		at := d.Size()
 		used, err := n.Rules().Replay(d, entries)
-		if _, newer := errors.AsType[*contracts.VersionError](err); d.Err() != nil || newer || errors.Is(err, contracts.ErrNoEvaluator) {
+		_, newer := errors.AsType[*contracts.VersionError](err)
+		if d.Err() != nil || newer && d.Size() == d.from || errors.Is(err, contracts.ErrNoEvaluator) {
 			return nil, errors.Join(d.Err(), err)
 		}
-		if errors.Is(err, contracts.ErrShort) && d.Size() == at {
+		// Newer rules stop the node only once the vote for them has been proved.
+		if newer || errors.Is(err, contracts.ErrShort) {
 			break
 		}
 		if err != nil {
-			return nil, peerError{fmt.Errorf("its entry %d does not follow from the rules: %w", at, err)}
+			return nil, peerError{fmt.Errorf("its log does not follow from the rules: %w", err)}
 		}
 		entries = entries[used:]
 	}
 	if d.Size() == d.from {
 		return entries, nil
 	}
-	var proof tlog.TreeProof
-	var hashes [][]byte
-	if err := n.fetchJSON(ctx, peer, request{Want: wantProof, From: d.Size(), To: goal.size}, &hashes); err != nil {
+	var proof [][]byte
+	if err := n.fetchJSON(ctx, peer, request{Want: wantProof, From: d.Size(), To: goal.size}, &proof); err != nil {
 		return nil, err
 	}
-	for _, h := range hashes {
-		var hash tlog.Hash
-		copy(hash[:], h)
-		proof = append(proof, hash)
-	}
-	if err := tlog.CheckTree(proof, int64(goal.size), tlog.Hash(goal.Root()), int64(d.Size()), d.Root()); err != nil {
+	if !extends(proof, d.Size(), d.Root(), goal.size, goal.Root()) {
 		return nil, peerError{fmt.Errorf("its entries %d to %d are not those that the validators signed", d.from, d.Size()-1)}
 	}
 	return entries, n.commit(d, position{height: adrift})

@@ -252,7 +252,7 @@ func (c *cluster) outrun(i int) {
 	height := c.node(i).Status().Height
 	eventually(c.t, "the blocks are pruned", func() bool {
 		c.log(i, rand.Text())
-		return c.node(i).report().Base > height+2
+		return c.node(i).engine.Load().Base() > height+2
 	})
 }
 

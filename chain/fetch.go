@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/internal/mesh"
-	"github.com/counterfoil/counterfoil/chain/receipt"
 )
 
 // A request is what a node that is catching up asks of a peer. The answer is the
@@ -26,14 +25,8 @@ const (
 	wantOffer   = "offer"   // an offer, in JSON
 	wantEntries = "entries" // some of those from From up to To, each after a two-byte length
 	wantProof   = "proof"   // the consistency proof from From to To, in JSON
+	wantTurns   = "turns"   // the engine.Schedule after the height From, in JSON
 )
-
-// An offer is a recent point of a peer's log and the way to believe it.
-type offer struct {
-	Handovers []receipt.Handover `json:"handovers"`
-	Size      uint64             `json:"size"`
-	Landing   [3][]byte          `json:"landing"`
-}
 
 const (
 	answerHeader = 9
@@ -150,6 +143,8 @@ func (n *Node) appendAnswer(answer []byte, req request) (_ []byte, err error) {
 		document, err = n.log.ProveConsistency(req.From, req.To)
 	case wantOffer:
 		document, err = n.offer()
+	case wantTurns:
+		document, err = n.schedule(int64(req.From))
 	default:
 		err = errors.New("the request is unknown")
 	}
@@ -158,25 +153,4 @@ func (n *Node) appendAnswer(answer []byte, req request) (_ []byte, err error) {
 	}
 	body, err := json.Marshal(document)
 	return append(answer, body...), err
-}
-
-func (n *Node) offer() (offer, error) {
-	// Consensus saves its state just after the log, so the two rarely differ for long.
-	for range 100 {
-		running := n.engine.Load()
-		if running == nil {
-			return offer{}, errors.New("it is catching up itself")
-		}
-		at := positionOf(n.log.Head())
-		landing, err := running.Landing()
-		if err != nil {
-			return offer{}, err
-		}
-		if landing.Height() == at.height-1 {
-			parts, err := landing.Marshal()
-			return offer{handoversBefore(n.era.Load().trust, at.sizeBefore), at.sizeBefore, parts}, err
-		}
-		pause(n.ctx, time.Millisecond)
-	}
-	return offer{}, errors.New("it is too busy")
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/cometbft/cometbft/p2p"
 
@@ -14,14 +15,19 @@ import (
 	"github.com/counterfoil/counterfoil/chain/internal/engine"
 )
 
-// maxLag is how many blocks behind a node may be before the log is the quicker way.
-const maxLag = 64
+// A node takes blocks through consensus unless it is maxLag behind, or is behind
+// and has had none for as long as stall: then they have been pruned.
+const (
+	maxLag = 64
+	stall  = 2 * time.Second
+)
 
 // follow keeps the node in consensus, and has it catch up whenever it is too far
 // behind for that. It alone starts and stops the engine while the node runs.
 func (n *Node) follow(ctx context.Context) error {
 	complaints := map[string]string{}
-	for ; ctx.Err() == nil; pause(ctx, heartbeat/4) {
+	height, moved := int64(adrift), time.Now()
+	for ; ctx.Err() == nil; pause(ctx, heartbeat/10) {
 		if running := n.engine.Load(); running != nil {
 			select {
 			case <-running.Done():
@@ -29,8 +35,21 @@ func (n *Node) follow(ctx context.Context) error {
 			default:
 			}
 		}
-		for _, peer := range n.peersAhead() {
-			err := n.catchUp(ctx, peer)
+		n.findSilence()
+		peers := n.peers()
+		if own := n.report().Height; own != height || !anyBeyond(peers, own+1) {
+			height, moved = own, time.Now()
+		}
+		beyond := height + maxLag
+		if height == adrift || time.Since(moved) > stall {
+			beyond = max(height, 0)
+		}
+		// A map has no fixed order, so a peer that stalls is not always asked first.
+		for peer, r := range peers {
+			if r.Height <= beyond+1 {
+				continue
+			}
+			err := n.catchUp(ctx, peer, beyond)
 			if err == nil || ctx.Err() != nil {
 				break
 			}
@@ -46,34 +65,23 @@ func (n *Node) follow(ctx context.Context) error {
 	return nil
 }
 
-// peersAhead returns those worth catching up from, in no fixed order, so that a
-// peer which stalls is not always asked first.
-func (n *Node) peersAhead() (ahead []string) {
-	own := n.report().Height
-	for name, r := range n.peers() {
-		if r.Height > 0 && (own == adrift || r.Base > own+1 || r.Height-own > maxLag) {
-			ahead = append(ahead, name)
+func anyBeyond(peers map[string]report, height int64) bool {
+	for _, r := range peers {
+		if r.Height > height {
+			return true
 		}
 	}
-	return ahead
+	return false
 }
 
 func (n *Node) genesis() engine.Genesis {
 	return engine.Genesis{ChainID: "foil-" + n.cfg.Trust.Fingerprint()[:40], Roster: n.cfg.Trust.Genesis().Roster}
 }
 
-// newestRoster returns the roster of the log or of the trust file, whichever is later.
-func (n *Node) newestRoster() entry.Roster { return n.Trust().Roster() }
-
 // startEngineIfAble leaves a node that has nothing to resume from to catch up.
 func (n *Node) startEngineIfAble() error {
 	height := positionOf(n.log.Head()).height
-	if _, err := os.Stat(n.at.consensus()); height > 0 && errors.Is(err, fs.ErrNotExist) {
-		// The block that it was locked on, if any, went with that directory.
-		n.signer.ResumeAfter(engine.Unsure)
-		return nil
-	}
-	if height == adrift {
+	if _, err := os.Stat(n.at.consensus()); height == adrift || height > 0 && errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err := n.startEngine(); err != nil {
@@ -92,7 +100,6 @@ func (n *Node) startEngine() error {
 		return err
 	}
 	n.engine.Store(running)
-	n.findSilence()
 	n.admitPeers()
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/counterfoil/counterfoil/chain/internal/engine"
 	"github.com/counterfoil/counterfoil/chain/internal/mesh"
 	"github.com/counterfoil/counterfoil/contracts"
 )
@@ -25,7 +24,7 @@ func (n gossip) Connected(peer string) {
 	}
 	for _, pending := range n.pool.All() {
 		if !n.keeps(pending) {
-			n.mesh.Send(to, mesh.Transactions, pending.Bytes)
+			n.forward(to, pending)
 		}
 	}
 }
@@ -36,7 +35,7 @@ func (n gossip) Receive(peer string, ch mesh.Channel, message []byte) error {
 		return n.checkpoints.Receive(peer, message)
 	case mesh.Status:
 		return n.heard(peer, message)
-	case mesh.Transactions:
+	case mesh.Transactions, mesh.LargeTransactions:
 		return n.relayed(message)
 	case mesh.Requests:
 		return n.asked(peer, message)
@@ -59,7 +58,6 @@ func (n *Node) tick(ctx context.Context) error {
 		for _, signed := range notes {
 			n.mesh.Send(mesh.Everyone, mesh.Checkpoints, signed)
 		}
-		n.findSilence()
 		n.sendReport(mesh.Everyone)
 		n.admitPeers()
 		n.offerSeal()
@@ -83,9 +81,8 @@ func (n *Node) checkRules() error {
 // A report is what a node says of itself. Nothing vouches for it, so it may guide
 // whom to ask and what to tell an operator, but never what to log.
 type report struct {
-	// Height is the last block committed, or adrift. Base is the first one kept.
+	// Height is the last block committed, or adrift.
 	Height int64  `json:"height"`
-	Base   int64  `json:"base"`
 	Size   uint64 `json:"size"`
 	// Silence is the height up to which it will not vote; see engine.Signer.
 	Silence int64 `json:"silence"`
@@ -110,8 +107,8 @@ const recent = 5 * heartbeat
 func (n *Node) report() report {
 	head := n.log.Head()
 	r := report{Height: adrift, Size: head.Size, Silence: n.signer.Silence(), Wants: n.wanted.Load()}
-	if running := n.engine.Load(); running != nil {
-		r.Height, r.Base = positionOf(head).height, running.Base()
+	if n.engine.Load() != nil {
+		r.Height = positionOf(head).height
 	}
 	return r
 }
@@ -148,44 +145,6 @@ func (n *Node) peers() map[string]report {
 		}
 	}
 	return peers
-}
-
-// findSilence tells a signer that has lost its record where it may sign again:
-// after the block that the other validators are deciding, the last it can have
-// voted on. It hears from enough of them to have decided that block.
-func (n *Node) findSilence() {
-	if n.signer.Silence() != engine.Unsure {
-		return
-	}
-	roster, peers, own := n.newestRoster(), n.peers(), n.report()
-	others, heard, height := 0, 0, own.Height
-	for _, v := range roster.Validators() {
-		if v.ConsensusKey == public(n.keys.consensus) {
-			continue
-		}
-		others++
-		if r, ok := peers[v.Name]; ok && r.Height != adrift {
-			heard, height = heard+1, max(height, r.Height)
-		}
-	}
-	if heard < min(others, roster.Quorum()) || height == adrift {
-		return
-	}
-	// If the others cannot decide a block without this node, they never will.
-	// But then each of them must vote for any block, and that keeps it safe.
-	able := 0
-	for _, v := range roster.Validators() {
-		if r, ok := peers[v.Name]; ok && r.voting() {
-			able++
-		}
-	}
-	if able >= roster.Quorum() {
-		height++
-	} else if heard < others {
-		return
-	}
-	n.signer.ResumeAfter(min(height, engine.Unsure-1))
-	n.logger.Info("this node has no record of what it signed, and votes only on later blocks", "after_height", height)
 }
 
 // someoneAwaits reports whether a validator needs the next block made, to end its

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	cmtproto "github.com/cometbft/cometbft/proto/tendermint/types"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/internal/engine"
@@ -30,7 +33,7 @@ func TestFifthMemberJoinsAndAFounderLeavesUnderLoad(t *testing.T) {
 	c.pass(0, 3, c.admission(fifth))
 	c.start(fifth)
 	c.ready(fifth)
-	if base := c.node(fifth).report().Base; base == 1 {
+	if base := c.node(fifth).engine.Load().Base(); base == 1 {
 		t.Error("the newcomer took blocks from the first, which should have been pruned")
 	}
 
@@ -168,6 +171,41 @@ func TestWipedValidatorAloneSignsNothing(t *testing.T) {
 	}
 }
 
+func TestLyingPeerNeitherHastensNorSilencesAWipedValidator(t *testing.T) {
+	t.Parallel()
+	c := running(t, 4)
+	c.stop(3)
+	c.wipe(3)
+	c.init(3)
+	n := newNode(c.config(3))
+	must(0, n.open())
+	defer func() { must(0, n.release()) }()
+	hear := func(liar report) {
+		eventually(t, "it has heard from the others", func() bool { return len(n.peers()) == 3 })
+		liar.received = time.Now()
+		n.reports.mu.Lock()
+		n.reports.byPeer["m0"] = liar
+		n.reports.mu.Unlock()
+		n.findSilence()
+	}
+	eventually(t, "it is level", func() bool { return n.report().Height >= 1 && n.report().Height == c.node(0).report().Height })
+
+	hear(report{Height: n.report().Height, Silence: engine.Unsure})
+	if silence := n.signer.Silence(); silence != n.report().Height+1 {
+		t.Errorf("told that a validator will not vote, it resumes after %d at height %d", silence, n.report().Height)
+	}
+
+	n.signer.ResumeAfter(engine.Unsure)
+	n.hearing = &hearing{height: 1 << 62, at: time.Now()}
+	if n.findSilence(); n.signer.Silence() != engine.Unsure {
+		t.Error("it did not wait for a height that it was told of")
+	}
+	n.hearing.at = time.Now().Add(-claimExpiry)
+	if n.findSilence(); n.signer.Silence() > n.report().Height+1 {
+		t.Error("a height that nobody can show silences it for good")
+	}
+}
+
 func TestSoleValidatorResumesFromItsBackup(t *testing.T) {
 	t.Parallel()
 	c := running(t, 1)
@@ -212,13 +250,17 @@ func TestCatchingUpBelievesOnlyTheValidators(t *testing.T) {
 
 	honest := must(c.node(0).offer())
 	goal := must(n.checkOffer(honest))
+	root := goal.Root()
 	for name, lie := range map[string]func(*offer){
 		"another ledger's blocks": func(o *offer) { o.Landing = must(other.node(0).offer()).Landing },
 		"headers swapped":         func(o *offer) { o.Landing[0], o.Landing[1] = o.Landing[1], o.Landing[0] },
 		"no validators":           func(o *offer) { o.Landing[2] = nil },
 		"other validators":        func(o *offer) { o.Landing[2] = must(other.node(0).offer()).Landing[2] },
 		"no headers":              func(o *offer) { o.Landing[0], o.Landing[1] = nil, nil },
-		"another root":            func(o *offer) { o.Landing[1] = bytes.Replace(o.Landing[1], goal.Root(), make([]byte, 32), 1) },
+		"another root":            func(o *offer) { o.Landing[1] = bytes.Replace(o.Landing[1], root[:], make([]byte, 32), 1) },
+		"a smaller size":          func(o *offer) { o.Size-- },
+		"a huge size":             func(o *offer) { o.Size = 1<<63 - 1 },
+		"no checkpoint":           func(o *offer) { o.Checkpoint = nil },
 		"before the handover":     func(o *offer) { o.Size = o.Handovers[0].Index },
 	} {
 		o := honest
@@ -226,6 +268,16 @@ func TestCatchingUpBelievesOnlyTheValidators(t *testing.T) {
 		if _, err := n.checkOffer(o); err == nil {
 			t.Errorf("%s: the offer was accepted", name)
 		}
+	}
+
+	// No signature covers whose turn it is.
+	var following cmtproto.LightBlock
+	must(0, following.Unmarshal(honest.Landing[2]))
+	following.ValidatorSet.Validators[0].ProposerPriority++
+	skewed := honest
+	skewed.Landing[2] = must(following.Marshal())
+	if n.confirmSchedule(t.Context(), must(n.checkOffer(skewed))) == nil || n.confirmSchedule(t.Context(), goal) != nil {
+		t.Error("the validator must confirm the true order of proposers, and no other")
 	}
 
 	// A history that keeps the rules, and one that breaks them.

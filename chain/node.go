@@ -96,6 +96,7 @@ type Node struct {
 
 	reports reports
 	fetcher fetcher
+	hearing *hearing
 	wake    chan struct{}
 
 	ctx     context.Context

@@ -18,6 +18,7 @@ import (
 	"github.com/transparency-dev/merkle/rfc6962"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/chain/internal/mesh"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/disk"
@@ -74,7 +75,7 @@ func TestLargeBatchesCrossAnIncompleteMesh(t *testing.T) {
 			claims[j] = sighting(fmt.Sprint(body, j))
 		}
 		tx := batchOf(c.trust.Ledger(), "m0", append(claims, sighting(body))...)
-		if len(tx.Bytes()) <= 2*largeTx {
+		if len(tx.Bytes()) <= 2*mesh.SmallTransaction {
 			t.Fatal("the batch is not large")
 		}
 		acknowledged[c.accept(i, tx)+4001] = body

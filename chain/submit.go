@@ -112,21 +112,23 @@ func pause(ctx context.Context, d time.Duration) {
 // that is logged already it returns its index instead.
 func (n *Node) admit(tx *contracts.Tx, forward bool) (*pool.Pending, uint64, error) {
 	var admission contracts.Admission
+	var share string
 	err := n.View(func(v contracts.View) (err error) {
 		admission, err = tx.Admit(v.State, n.Now())
+		share = shareOf(v, tx, admission.Member, n.Now())
 		return err
 	})
 	if err != nil || admission.Logged {
 		return nil, admission.Index, err
 	}
-	pending, added, err := n.pool.Add(tx, tx.Bytes(), admission.Member)
+	pending, added, err := n.pool.Add(tx, share)
 	if !added {
 		return pending, 0, err
 	}
 	// One hop reaches every validator of a healthy mesh. Flooding is kept for
 	// what then lingers; see resend.
 	if forward && !n.keeps(pending) {
-		n.mesh.Send(mesh.Validators, mesh.Transactions, pending.Bytes)
+		n.forward(mesh.Validators, pending)
 	}
 	n.wakeIfDue()
 	return pending, 0, nil
@@ -136,10 +138,27 @@ func (n *Node) admit(tx *contracts.Tx, forward bool) (*pool.Pending, uint64, err
 // A large one then crosses the network once, in the block, and not twice; the few
 // blocks that it waits cost less than that.
 func (n *Node) keeps(pending *pool.Pending) bool {
-	return len(pending.Bytes) > largeTx && n.era.Load().self.Validator
+	return len(pending.Bytes) > mesh.SmallTransaction && n.era.Load().self.Validator
 }
 
-const largeTx = 64 << 10
+func (n *Node) forward(to mesh.Selector, pending *pool.Pending) {
+	channel := mesh.Transactions
+	if len(pending.Bytes) > mesh.SmallTransaction {
+		channel = mesh.LargeTransactions
+	}
+	n.mesh.Send(to, channel, pending.Bytes)
+}
+
+// shareOf gives a member's admins a share of the pool apart from its devices, so
+// that a flood from a stolen key cannot hold up that key's revocation.
+func shareOf(v contracts.View, tx *contracts.Tx, member string, now time.Time) string {
+	if member != "" && tx.Claims() == 0 {
+		if caller, err := v.Caller(tx.Key(), now); err == nil && caller.Admin {
+			return member + " admins"
+		}
+	}
+	return member
+}
 
 // relayed takes a transaction from a peer. A refusal is no fault of the peer's,
 // whose state may be a block away from this node's.
@@ -164,7 +183,7 @@ func (n *Node) resend() {
 		if refused || err == nil && queued == nil {
 			n.pool.Decide(pending, index, err)
 		} else {
-			n.mesh.Send(mesh.Everyone, mesh.Transactions, pending.Bytes)
+			n.forward(mesh.Everyone, pending)
 		}
 	}
 }

@@ -59,9 +59,10 @@ type Engine struct {
 	states   sm.Store
 	services []service.Service
 
-	deciding atomic.Pointer[types.ValidatorSet]
-	failure  atomic.Pointer[error]
-	done     chan struct{}
+	schedules schedules
+	deciding  atomic.Pointer[types.ValidatorSet]
+	failure   atomic.Pointer[error]
+	done      chan struct{}
 }
 
 // Start replays the blocks that the application lacks, and joins consensus.
@@ -99,10 +100,11 @@ func (e *Engine) start(logger log.Logger) error {
 	if err != nil {
 		return err
 	}
-	if err := prepareWAL(e.settings.WalFile(), state.LastBlockHeight); err != nil {
+	if err := prepareWAL(e.settings.WalFile(), state.LastBlockHeight, e.cfg.Signer); err != nil {
 		return fmt.Errorf("the consensus write-ahead log: %w", err)
 	}
-	e.deciding.Store(state.Validators)
+	e.schedules.note(state.LastBlockHeight-1, state.LastValidators, state.Validators)
+	e.entered(state)
 
 	evidence := equivocations{logger: e.cfg.Logger}
 	executor := sm.NewBlockExecutor(pacedStore{e.states, e}, logger, app.Consensus(), new(mempool.NopMempool), evidence, e.blocks,

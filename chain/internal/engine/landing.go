@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -51,7 +52,7 @@ func (e *Engine) Landing() (*Landing, error) {
 func (l *Landing) Height() int64 { return l.last.Height }
 
 // Root returns the log's root hash at that height.
-func (l *Landing) Root() []byte { return l.next.AppHash }
+func (l *Landing) Root() [32]byte { return [32]byte(l.next.AppHash) }
 
 // Marshal encodes the landing for [ParseLanding].
 func (l *Landing) Marshal() (parts [3][]byte, err error) {
@@ -67,9 +68,9 @@ func (l *Landing) Marshal() (parts [3][]byte, err error) {
 	return parts, nil
 }
 
-// ParseLanding decodes a peer's landing, and accepts it only if its validators
-// are to be those of roster and more than two thirds of one of signers signed it.
-func ParseLanding(parts [3][]byte, chainID string, roster entry.Roster, signers ...entry.Roster) (*Landing, error) {
+// ParseLanding decodes a peer's landing, and accepts it only if more than two
+// thirds of signers signed it and its validators are to be those of roster.
+func ParseLanding(parts [3][]byte, chainID string, signers, roster entry.Roster) (*Landing, error) {
 	var blocks [3]*types.LightBlock
 	for i, part := range parts {
 		var message cmtproto.LightBlock
@@ -88,12 +89,13 @@ func ParseLanding(parts [3][]byte, chainID string, roster entry.Roster, signers 
 	if !bytes.Equal(l.following.Hash(), validatorSet(roster).Hash()) {
 		return nil, errors.New("its validators are not those of the roster")
 	}
-	for _, s := range signers {
-		if bytes.Equal(l.next.ValidatorsHash, validatorSet(s).Hash()) {
-			return l, nil
-		}
+	if !bytes.Equal(l.next.ValidatorsHash, validatorSet(signers).Hash()) {
+		return nil, errors.New("it is signed by others than the validators of the roster")
 	}
-	return nil, errors.New("it is signed by others than the validators of the roster")
+	if len(l.next.AppHash) != sha256.Size {
+		return nil, errors.New("it states no root")
+	}
+	return l, nil
 }
 
 func (l *Landing) checkLinks(chainID string) error {

@@ -36,7 +36,7 @@ type pacedStore struct {
 // speed alone, never on safety, and later rounds keep their full length.
 func (s pacedStore) Save(state sm.State) error {
 	e := s.engine
-	e.deciding.Store(state.Validators.Copy())
+	e.entered(state)
 	e.settings.TimeoutPropose, e.settings.TimeoutPrecommit = e.cfg.ProposeTimeout, e.cfg.VoteTimeout
 	if !e.cfg.Reachable(entry.NodeKey(state.Validators.GetProposer().PubKey.Bytes())) {
 		e.settings.TimeoutPropose, e.settings.TimeoutPrecommit = 0, 0

@@ -25,7 +25,7 @@ import (
 // it signs nothing until it is told which heights it may already have signed.
 type Signer struct {
 	file    *privval.FilePV
-	dir     string
+	path    string
 	silence atomic.Int64
 }
 
@@ -43,7 +43,7 @@ func NewRecord(path string) error {
 
 // OpenSigner returns the signer whose record is at path.
 func OpenSigner(key ed25519.PrivateKey, path string) (*Signer, error) {
-	s := &Signer{file: privval.NewFilePV(cmted25519.PrivKey(key), "", path), dir: filepath.Dir(path)}
+	s := &Signer{file: privval.NewFilePV(cmted25519.PrivKey(key), "", path), path: path}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.silence.Store(Unsure)
@@ -67,6 +67,20 @@ func (s *Signer) Silence() int64 { return s.silence.Load() }
 
 // ResumeAfter lets the signer sign heights above the given one.
 func (s *Signer) ResumeAfter(height int64) { s.silence.Store(height) }
+
+// lostLocks is told that consensus knows nothing after a height. If the signer
+// has voted beyond it, then it may have been locked on a block, and its record
+// does not say which. It is then as unsure as if it had none, also after a restart.
+func (s *Signer) lostLocks(after int64) error {
+	if s.file.LastSignState.Height <= after {
+		return nil
+	}
+	s.silence.Store(Unsure)
+	if err := os.Remove(s.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(s.path))
+}
 
 // LastSigned reports whether the newest signature is for the block with this
 // hash. Only consensus's goroutine may call it.
@@ -95,5 +109,5 @@ func (s *Signer) sign(height int64, sign func() error) error {
 		return err
 	}
 	// CometBFT renames the record into place, but leaves the rename unsynced.
-	return disk.SyncDir(s.dir)
+	return disk.SyncDir(filepath.Dir(s.path))
 }

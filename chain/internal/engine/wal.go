@@ -21,9 +21,9 @@ const (
 // prepareWAL makes sure that the write-ahead log marks the end of the last
 // height. CometBFT replays only from that mark, and carries on without one: a
 // validator that then crashed would forget the block that it was locked on. The
-// mark is missing after catching up, or a crash just after a block was saved;
-// either way nothing has been signed since, and the log can start afresh.
-func prepareWAL(file string, height int64) error {
+// mark is missing after catching up, or a crash just after a block was saved,
+// and the log then starts afresh.
+func prepareWAL(file string, height int64, signer *Signer) error {
 	marked := false
 	err := withWAL(file, func(wal *consensus.BaseWAL) error {
 		r, found, err := wal.SearchForEndHeight(height, &consensus.WALSearchOptions{IgnoreDataCorruptionErrors: true})
@@ -33,6 +33,9 @@ func prepareWAL(file string, height int64) error {
 		return err
 	})
 	if err != nil || marked {
+		return err
+	}
+	if err := signer.lostLocks(height); err != nil {
 		return err
 	}
 	dir := filepath.Dir(file)

@@ -15,13 +15,19 @@ type Channel byte
 const (
 	Checkpoints Channel = 0x70 + iota
 	Status
+	// Transactions carries those of up to SmallTransaction bytes, and LargeTransactions
+	// the rest. Queues are bounded by count, so each size needs its own.
 	Transactions
+	LargeTransactions
 	Requests
 	Answers
 )
 
-// MaxMessage bounds a transaction or an answer.
-const MaxMessage = 8 << 20
+// Limits on messages, in bytes.
+const (
+	SmallTransaction = 64 << 10
+	maxMessage       = 8 << 20
+)
 
 // A reactor hands the ledger's own messages to the Handler.
 type reactor struct {
@@ -46,9 +52,10 @@ func (r *reactor) GetChannels() []*p2p.ChannelDescriptor {
 	return []*p2p.ChannelDescriptor{
 		channel(Checkpoints, 8, 64, small),
 		channel(Status, 6, 8, small),
-		channel(Transactions, 5, 128, MaxMessage),
+		channel(Transactions, 5, 256, SmallTransaction+small),
+		channel(LargeTransactions, 4, 8, maxMessage),
 		channel(Requests, 3, 4, small),
-		channel(Answers, 2, 2, MaxMessage),
+		channel(Answers, 2, 2, maxMessage),
 	}
 }
 

@@ -51,6 +51,9 @@ type Pool struct {
 	// byBytes is keyed by the whole encoding, not by what is signed, or a
 	// damaged copy of a transaction could be decided in its stead.
 	byBytes map[string]*Pending
+	// byID keeps one copy of what was signed: anyone can encode it in many ways,
+	// and each would be charged to its signer.
+	byID map[[32]byte]*Pending
 	// queues is in the order in which members are next served.
 	queues []*queue
 	weight int
@@ -68,7 +71,9 @@ type queue struct {
 func (q *queue) wait(now time.Time, pause time.Duration) { q.resend, q.pause = now.Add(pause), pause }
 
 // New returns an empty pool.
-func New() *Pool { return &Pool{byBytes: map[string]*Pending{}} }
+func New() *Pool {
+	return &Pool{byBytes: map[string]*Pending{}, byID: map[[32]byte]*Pending{}}
+}
 
 // Find returns the pending transaction with these very bytes, or nil.
 func (p *Pool) Find(encoded []byte) *Pending {
@@ -79,10 +84,11 @@ func (p *Pool) Find(encoded []byte) *Pending {
 
 // Add queues an admitted transaction, or returns its twin if that is waiting
 // already. A seal belongs to no member, and one at a time is enough.
-func (p *Pool) Add(tx *contracts.Tx, encoded []byte, member string) (_ *Pending, added bool, err error) {
+func (p *Pool) Add(tx *contracts.Tx, member string) (_ *Pending, added bool, err error) {
+	id, encoded := tx.ID(), tx.Bytes()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if twin := p.byBytes[string(encoded)]; twin != nil {
+	if twin := p.byID[id]; twin != nil {
 		return twin, false, nil
 	}
 	weight := max(tx.Weight()+2*len(encoded), leastWeight)
@@ -98,7 +104,7 @@ func (p *Pool) Add(tx *contracts.Tx, encoded []byte, member string) (_ *Pending,
 		return nil, false, ErrFull
 	}
 	pending := &Pending{Tx: tx, Bytes: encoded, member: member, weight: weight, decided: make(chan struct{})}
-	p.byBytes[string(encoded)] = pending
+	p.byBytes[string(encoded)], p.byID[id] = pending, pending
 	q.pending = append(q.pending, pending)
 	q.weight += weight
 	p.weight += weight
@@ -123,6 +129,7 @@ func (p *Pool) Decide(pending *Pending, index uint64, err error) {
 		return
 	}
 	delete(p.byBytes, string(pending.Bytes))
+	delete(p.byID, pending.Tx.ID())
 	q := p.queueOf(pending.member)
 	at := slices.Index(q.pending, pending)
 	if at == 0 {

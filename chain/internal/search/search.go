@@ -172,12 +172,17 @@ func (x *Index) advance(stride uint64) (done bool, err error) {
 		return true, nil
 	}
 	var records Records
-	for encoded, err := range x.log.Entries(at, min(at+stride, size)) {
+	end := at + stride
+	for encoded, err := range x.log.Entries(at, size) {
 		if err != nil {
 			return false, err
 		}
 		records.Add(at, encoded)
 		at++
+		// Only the next entry tells whether a statement is a batch's.
+		if kind, _ := entry.Peek(encoded); at >= end && kind != entry.KindStatement {
+			break
+		}
 	}
 	return false, x.runs.Add(records, at)
 }
