@@ -70,9 +70,11 @@ type Agreement struct {
 	// Disputes are the ids of the open disputes.
 	Disputes []uint64 `json:"disputes,omitempty"`
 
-	// Changed is the index of the newest event, and Since its time.
+	// Changed is the index of the newest event, and Since its time. Turned is that
+	// of the newest event that changed the version or whether it is suspended.
 	Changed uint64    `json:"changed"`
 	Since   time.Time `json:"since"`
+	Turned  uint64    `json:"turned"`
 
 	// Meter changes with each batch of deliveries, which is not an event.
 	Meter Meter `json:"meter,omitzero"`
@@ -206,7 +208,7 @@ type AgreementEvent struct {
 	By     string    `json:"by"`
 	Reason string    `json:"reason,omitzero"`
 	// Version and Suspended held from then until the next event. With Previous, the
-	// index of the event before, they let a late delivery find the terms of its day.
+	// agreement's Turned before it, they let a late delivery find the terms of its day.
 	Version   int    `json:"version,omitzero"`
 	Suspended bool   `json:"suspended,omitzero"`
 	Previous  uint64 `json:"previous,omitzero"`
@@ -357,10 +359,14 @@ func (d *draft) announce(id uint64) {
 
 // record writes an agreement back, with the event that changed it.
 func (d *draft) record(a Agreement, event Body, by Caller, reason string) Code {
-	d.put(inSteps(a.ID)+padded(d.index), AgreementEvent{
+	e := AgreementEvent{
 		Event: event.Type(), Index: d.index, Time: d.now, By: by.Subject, Reason: reason,
-		Version: a.Version, Suspended: len(a.SuspendedBy) > 0, Previous: a.Changed,
-	})
+		Version: a.Version, Suspended: len(a.SuspendedBy) > 0, Previous: a.Turned,
+	}
+	d.put(inSteps(a.ID)+padded(d.index), e)
+	if last, exists := load[AgreementEvent](d, inSteps(a.ID)+padded(a.Turned)); !exists || last.Version != e.Version || last.Suspended != e.Suspended {
+		a.Turned = d.index
+	}
 	if a.Version > 0 {
 		d.put(atMeter(a.ID), a.Meter)
 	}

@@ -1,5 +1,6 @@
 // Package contracts holds the ledger's rules: who the members are, which keys
-// speak for whom, what may be logged, and how the consortium votes.
+// speak for whom, what may be logged, how the consortium votes, and what
+// members have agreed and owe each other.
 //
 // The rules are a pure function of the state, one input and the ledger's time.
 // They read no clock, do no I/O and never depend on map order, so every node,

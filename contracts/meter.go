@@ -207,7 +207,7 @@ func (t *till) versionAt(seen time.Time) (version int, suspended bool) {
 		return t.Version, len(t.SuspendedBy) > 0
 	}
 	for len(t.past) == 0 || t.needsOlder(seen) {
-		index := t.Changed
+		index := t.Turned
 		if len(t.past) > 0 {
 			index = t.past[len(t.past)-1].Previous
 		}
@@ -248,7 +248,9 @@ func (t *till) bill(m delivery, version int, terms *Terms) {
 	}
 	if !meter.Exhausted.IsZero() || price > meter.Available {
 		meter.Unbilled.OverLimit++
-		t.exhaust()
+		if version == t.Version { // a price that no longer holds ends nothing
+			t.exhaust()
+		}
 		return
 	}
 	meter.Billed++

@@ -279,7 +279,7 @@ func (c Accept) apply(d *draft, by Caller) Code {
 	if t.Hash() != c.Hash {
 		return CodeTermsChanged
 	}
-	if _, code := d.currentMember(a.Consumer); code != OK {
+	if code := cmp.Or(d.activeMember(a.Provider), d.activeMember(a.Consumer)); code != OK {
 		return code
 	}
 	if code := d.workableTerms(a, t); code != OK {
@@ -300,6 +300,15 @@ func (c Accept) apply(d *draft, by Caller) Code {
 	a.Meter.Available += budget
 	d.conclude(&a, t, by)
 	return d.record(a, c, by, "")
+}
+
+// activeMember keeps a signature from binding a member that has since lost its voice.
+func (v View) activeMember(name string) Code {
+	m, code := v.currentMember(name)
+	if code == OK && m.Status != Active {
+		return CodeMemberSuspended
+	}
+	return code
 }
 
 // deposit returns what signing t takes from the consumer's balance.

@@ -65,7 +65,18 @@ func (c *verifyCmd) offline(a *app) (receipt.Verdict, error) {
 		return receipt.Verdict{}, err
 	}
 	in.Receipt, in.Trust = c.Receipt, a.Trust
-	return in.Verify()
+	v, err := in.Verify()
+	if err != nil || v.Code != receipt.OtherBytes || c.File == "-" || c.Receipt == "-" {
+		return v, err
+	}
+	// The receipt of an agreement also answers to the file that its terms were read from.
+	if terms, err := a.readTerms(c.File); err == nil {
+		in.Message = digestText(terms.Hash())
+		if again, err := in.Verify(); err == nil && again.Agreement != nil {
+			return again, nil
+		}
+	}
+	return v, nil
 }
 
 func (c *verifyCmd) online(a *app) (receipt.Verdict, error) {
