@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/topic"
+	"github.com/counterfoil/counterfoil/pki"
 )
 
 // RoleCustody lets a subject register, release, receive and retire assets for its
@@ -43,6 +44,7 @@ type Asset struct {
 // An AssetRelease is the holder's half of a handover.
 type AssetRelease struct {
 	Index   uint64    `json:"index"`
+	Key     pki.KeyID `json:"key"`
 	To      string    `json:"to"`
 	Expires time.Time `json:"expires"`
 }

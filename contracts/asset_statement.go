@@ -120,7 +120,7 @@ func (r ReleaseAsset) apply(d *draft, by Caller) Code {
 	if code := d.checkActive(r.To); code != OK {
 		return code
 	}
-	a.Release = &AssetRelease{Index: d.index, To: r.To, Expires: expires}
+	a.Release = &AssetRelease{Index: d.index, Key: by.Key.ID(), To: r.To, Expires: expires}
 	return d.note(a, AssetEvent{Action: "release", From: a.Holder, To: r.To, Observation: r.Observation}, by)
 }
 
@@ -167,8 +167,11 @@ func (r ReceiveAsset) apply(d *draft, by Caller) Code {
 		return CodeNotReceiver
 	case !d.delegated(by, RoleCustody):
 		return CodeNeedsRole
+	case d.revoked(a.Release.Key):
+		// Revocation and suspension are the remedies for a stolen key, and the
+		// thief's release must not outlive them.
+		return CodeSignatureVoid
 	}
-	// Suspension is a remedy for stolen keys, and a thief's release must not outlive it.
 	if code := d.checkActive(a.Holder); code != OK {
 		return code
 	}

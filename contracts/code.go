@@ -135,6 +135,7 @@ const (
 	CodeContractOver       Code = 615
 	CodeContractMoved      Code = 616
 	CodeAlreadyClosing     Code = 617
+	CodeSignatureVoid      Code = 618
 )
 
 // Refusals concerning ratings.
@@ -270,6 +271,7 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeContractOver:       {"contract-over", "the contract has ended or is past its end; if it still holds credits, close it"},
 	CodeContractMoved:      {"contract-moved", "the contract has changed since the step that the statement names; look at it again"},
 	CodeAlreadyClosing:     {"already-closing", "your member has already asked to close the contract; it closes when every party has, or after its end"},
+	CodeSignatureVoid:      {"signature-void", "the other side signed with a key that has since been revoked; cancel it, and have them sign afresh"},
 
 	CodeUnknownDeal:  {"unknown-deal", "there is no agreement or contract with this id; check it"},
 	CodeNotConcluded: {"not-concluded", "only what every party signed, and has since ended, can be rated; an expired contract must be closed first"},

@@ -1,6 +1,10 @@
 package contracts
 
-import "time"
+import (
+	"time"
+
+	"github.com/counterfoil/counterfoil/pki"
+)
 
 // Limits of contracts.
 const (
@@ -40,8 +44,9 @@ type Contract struct {
 	Offer  OpenContract   `json:"offer"`
 	Hash   Digest         `json:"hash"`
 	Status ContractStatus `json:"status"`
-	// Joined gives, by role, the index of each party's signature.
-	Joined map[string]uint64 `json:"joined"`
+	// Joined gives, by role, the index of each party's signature, and Keys its key.
+	Joined map[string]uint64    `json:"joined"`
+	Keys   map[string]pki.KeyID `json:"keys"`
 	// Escrow is what is left of each role's deposit.
 	Escrow map[string]Credits `json:"escrow"`
 	State  Data               `json:"state"`

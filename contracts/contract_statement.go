@@ -11,6 +11,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/internal/topic"
+	"github.com/counterfoil/counterfoil/pki"
 )
 
 // OpenContract proposes a contract, and is its member's signature to it. It
@@ -86,7 +87,10 @@ func (o OpenContract) check() error {
 
 func (o OpenContract) apply(d *draft, by Caller) Code {
 	o.Until = o.Until.UTC()
-	c := Contract{ID: d.index, Offer: o, Hash: o.Hash(), Status: ContractProposed, Joined: map[string]uint64{}, Escrow: map[string]Credits{}}
+	c := Contract{
+		ID: d.index, Offer: o, Hash: o.Hash(), Status: ContractProposed,
+		Joined: map[string]uint64{}, Keys: map[string]pki.KeyID{}, Escrow: map[string]Credits{},
+	}
 	role, code := c.signatory(by)
 	if code != OK {
 		return code
@@ -150,7 +154,7 @@ func (d *draft) join(c *Contract, role string, by Caller, action string) Code {
 	if code := d.escrow(by.Member, deposit); code != OK {
 		return code
 	}
-	c.Joined[role], c.Escrow[role] = d.index, deposit
+	c.Joined[role], c.Keys[role], c.Escrow[role] = d.index, by.Key.ID(), deposit
 	step := ContractStep{Action: action}
 	if len(c.Joined) < len(c.Offer.Parties) {
 		return d.advance(c, outcome{}, step, by)
@@ -198,6 +202,9 @@ func (j JoinContract) apply(d *draft, by Caller) Code {
 		return CodeAlreadyJoined
 	case c.Hash != j.Hash:
 		return CodeContractMismatch
+	case slices.ContainsFunc(slices.Collect(maps.Values(c.Keys)), d.revoked):
+		// A thief's signature must not bind its member once the key is revoked.
+		return CodeSignatureVoid
 	}
 	if code := d.mayStart(c.Offer); code != OK {
 		return code

@@ -44,6 +44,9 @@ func (a *API) receiptAt(_ context.Context, c *call, in *struct {
 		return nil, err
 	}
 	visible, err := a.viewer(c).sees(r.Entry)
+	if !visible && err == nil {
+		visible, err = a.shared(c, r.Index, r.Entry)
+	}
 	if err != nil {
 		return nil, err
 	}
