@@ -55,7 +55,10 @@ func TestEveryManifestRuns(t *testing.T) {
 				t.Errorf("the nodes have %d roots", len(roots))
 			}
 
-			response := must(http.Get("http://" + n.Nodes()[0].Config.Metrics.Listen + "/metrics"))(t)
+			response, err := http.Get("http://" + n.Nodes()[0].Config.Metrics.Listen + "/metrics")
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer response.Body.Close()
 			if text := must(io.ReadAll(response.Body))(t); !strings.Contains(string(text), "\nfoil_") {
 				t.Errorf("the metrics are %.200q", text)
