@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/internal/testneed"
 )
 
 func generate(t *testing.T, name string) *Network {
@@ -124,7 +123,11 @@ func TestContainerConfigServesTLS(t *testing.T) {
 }
 
 func TestUnitsAreValid(t *testing.T) {
-	analyze := testneed.Program(t, "systemd-analyze", "systemd")
+	// Unlike a broker, an init system is not something to install for a test.
+	analyze, err := exec.LookPath("systemd-analyze")
+	if err != nil {
+		t.Skip("this machine has no systemd")
+	}
 	n := generate(t, "followers")
 	units := must(filepath.Glob(filepath.Join(n.dir, "systemd", "*.service")))(t)
 	if len(units) != len(n.Nodes()) {
