@@ -77,7 +77,7 @@ func (r *termsReader) fields() map[string]field {
 		"publish":    into(&t.Publish, scalar(parseBool)),
 		"to":         into(&t.To, listOf(parseName)),
 		"attributes": into(&t.Attributes, mapOf(parseText)),
-		"purpose":    into(&t.Purpose, scalar(parseText)),
+		"purpose":    into(&t.Purpose, scalar(parseProse)),
 		"from":       into(&t.From, scalar(parseTime)),
 		"until":      into(&t.Until, scalar(parseTime)),
 		"once":       into(&t.Once, scalar(parseBool)),

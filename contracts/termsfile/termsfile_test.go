@@ -40,6 +40,7 @@ func TestSavedAnyWayItReadsTheSame(t *testing.T) {
 	}
 	files := []string{
 		"\ufeff" + strings.ReplaceAll(smallest, "\n", "\r\n"), string(wide), "---\n# ours\n" + smallest + "---\n",
+		strings.Replace(smallest, "n p", "n\u00a0 p", 1) + "price: 0.0",
 		"Until: 2031-03-04\nTO: [Recycler]\nTopics:\n  - factory.bins.#\npurpose: >\n  collection\n  planning\nprice: 0\nunsigned: No\nnotice: 0\nprices: {}\n",
 		"{\n\t\"topics\": \"factory\\/bins/#\",\n\t\"to\": [\"recycler\"], \"purpose\": \"collection planning\", \"until\": \"2031-03-04T00:00:00Z\"\n}",
 	}

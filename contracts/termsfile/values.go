@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/textfile"
@@ -63,6 +64,11 @@ func parseText(text string) (string, error) {
 	return strings.Join(lines, " "), nil
 }
 
+// parseProse evens out the spaces and accents that look alike and would hash apart.
+func parseProse(text string) (string, error) {
+	return norm.NFC.String(strings.Join(strings.Fields(text), " ")), nil
+}
+
 // parseName reads a member's name, which has no capitals.
 func parseName(text string) (string, error) { return strings.ToLower(text), nil }
 
@@ -76,14 +82,15 @@ func parseBool(text string) (bool, error) {
 	return false, fmt.Errorf("%.60q must be yes or no", text)
 }
 
-// wholeNumber takes no point or comma, since 1.000 and 1,000 each have two readings.
-var wholeNumber = regexp.MustCompile(`^(\d+|\d{1,3}([_ ]\d{3})+)$`)
+// wholeNumber takes 12.0, but not 1.000 or 1,000, which each have two readings.
+var wholeNumber = regexp.MustCompile(`^(\d+|\d{1,3}([_ ]\d{3})+)(?:\.00?)?$`)
 
 func parseWhole[T ~int64 | ~uint64](text string) (T, error) {
-	if !wholeNumber.MatchString(text) {
-		return 0, fmt.Errorf("%.60q must be a whole number with no sign, point, comma or unit; credits have no fractions, and prices in a currency go in an annex", text)
+	m := wholeNumber.FindStringSubmatch(text)
+	if m == nil {
+		return 0, fmt.Errorf("%.60q must be a whole number with no sign, fraction, comma or unit (prices in a currency go in an annex)", text)
 	}
-	n, err := strconv.ParseInt(strings.NewReplacer("_", "", " ", "").Replace(text), 10, 64)
+	n, err := strconv.ParseInt(strings.NewReplacer("_", "", " ", "").Replace(m[1]), 10, 64)
 	if err != nil || n > int64(contracts.MaxCredits) {
 		return 0, fmt.Errorf("%.60s is more than the limit, %d", text, contracts.MaxCredits)
 	}
