@@ -70,7 +70,10 @@ func (m *Mesh) dialAbsent() {
 		address := cmp.Or(m.cfg.Addresses[n.Name], n.Address)
 		d := m.dials[id]
 		if address == "" || m.sw.Peers().Has(id) {
-			delete(m.dials, id)
+			// A node that turns this one away does so just after connecting.
+			if d != nil && now.Sub(d.next) > longestPause {
+				delete(m.dials, id)
+			}
 			continue
 		}
 		if d == nil {
@@ -104,7 +107,7 @@ func (m *Mesh) dial(d *dial, id p2p.ID, name, address string) {
 	d.running = false
 	d.failures++
 	pause := min(reviewEvery<<min(d.failures, 8), longestPause)
-	d.next = time.Now().Add(pause/2 + rand.N(pause/2)) //nolint:gosec // jitter needs no secrecy
+	d.next = time.Now().Add(pause/2 + rand.N(pause/2))
 	const worthReporting = 5
 	if d.failures == worthReporting {
 		m.cfg.Logger.Warn("cannot stay connected to a node; still trying", "peer", name, "address", address, "error", err)
