@@ -32,6 +32,7 @@ var scenes = []scene{
 	{"Readings", (*Demo).sendReadings},
 	{"Tampering", (*Demo).tamper},
 	{"Replay", (*Demo).replay},
+	{"Agreement", (*Demo).sell},
 	{"Outage", (*Demo).stopValidator},
 	{"Revoking", (*Demo).revoke},
 	{"Offline", (*Demo).verifyFiles},
