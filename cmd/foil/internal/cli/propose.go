@@ -17,10 +17,14 @@ type proposeCmd struct {
 	Remove     proposeRemoveCmd     `cmd:"" help:"Remove a member and its nodes, for good."`
 	Certify    proposeCertifyCmd    `cmd:"" help:"Change a member's certified roles and attributes."`
 	Recover    proposeRecoverCmd    `cmd:"" help:"Replace a member's lost or stolen admin keys."`
+	Issue      proposeIssueCmd      `cmd:"" help:"Issue credits to a member."`
 	AddNode    proposeAddNodeCmd    `cmd:"" help:"Add a member's validator or follower."`
 	RemoveNode proposeRemoveNodeCmd `cmd:"" help:"Take a node off the roster."`
 	RekeyNode  proposeRekeyNodeCmd  `cmd:"" help:"Change a node's keys, address or standing as a validator."`
 	Rules      proposeRulesCmd      `cmd:"" help:"Raise the version of the rules."`
+
+	AdmitTemplate  proposeAdmitTemplateCmd  `cmd:"" help:"Admit a template for contracts."`
+	RetireTemplate proposeRetireTemplateCmd `cmd:"" help:"Stop new contracts on a template."`
 }
 
 func (*proposeCmd) Help() string {

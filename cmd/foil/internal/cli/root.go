@@ -17,10 +17,19 @@ type root struct {
 	Key     keyCmd     `cmd:"" group:"Keys:" help:"Make, register, rotate, revoke and look up keys."`
 	Subject subjectCmd `cmd:"" group:"Keys:" help:"Set and list subjects' roles and topic scope."`
 
+	Agreement agreementCmd `cmd:"" group:"Agreements:" help:"Offer, sign, meter and settle data-sharing agreements."`
+	Credits   creditsCmd   `cmd:"" group:"Agreements:" help:"Show your member's credits."`
+
 	Member   memberCmd   `cmd:"" help:"List the consortium's members."`
 	Propose  proposeCmd  `cmd:"" help:"Put a change of members, nodes or rules to the vote."`
 	Proposal proposalCmd `cmd:"" help:"List and show proposals."`
 	Vote     voteCmd     `cmd:"" help:"Vote on a proposal."`
+
+	Contract   contractCmd   `cmd:"" group:"Contracts:" help:"Open, sign, drive and close custom contracts."`
+	Template   templateCmd   `cmd:"" group:"Contracts:" help:"Check and read contract templates."`
+	Rate       rateCmd       `cmd:"" group:"Contracts:" help:"Rate another party to a concluded agreement or contract."`
+	Reputation reputationCmd `cmd:"" group:"Contracts:" help:"Show members' scores and the ratings behind them."`
+	Asset      assetCmd      `cmd:"" group:"Contracts:" help:"Track an asset and hand it over."`
 
 	Tap       tapCmd       `cmd:"" group:"Brokers:" help:"Log every message that passes through a broker."`
 	Publish   publishCmd   `cmd:"" group:"Brokers:" help:"Sign messages and publish them."`

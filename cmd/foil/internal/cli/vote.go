@@ -155,6 +155,8 @@ func changeRows(c contracts.Change) [][]string {
 		if since := c.Recover.CompromisedSince; !since.IsZero() {
 			add("compromised since", stamp(since))
 		}
+	case c.AdmitTemplate != nil:
+		add("hash", digestText(c.AdmitTemplate.Hash()))
 	case c.Rules > contracts.Version:
 		add("warning", "this program lacks that version; nodes like it will stop if this passes")
 	}
