@@ -77,6 +77,8 @@ func TestEveryStatementAgainstEveryCaller(t *testing.T) {
 		{Propose{Change: Change{Suspend: "factory"}}, anyAdmin},
 		{Vote{Proposal: proposal, Approve: true}, anyAdmin},
 	}
+	rows = append(rows, customRows(base)...)
+	rows = append(rows, agreementRows(base)...)
 	missing := Types()
 	for _, row := range rows {
 		missing = slices.DeleteFunc(missing, func(name string) bool { return name == row.body.Type() })

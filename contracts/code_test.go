@@ -2,6 +2,7 @@ package contracts
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -163,6 +164,8 @@ func causes(open uint64) map[Code]func(*world) result {
 func TestEveryCodeHasACause(t *testing.T) {
 	base, open := worldOfCallers(t)
 	all := causes(open)
+	maps.Copy(all, agreementCauses())
+	maps.Copy(all, customCauses())
 	for by, code := range silenced {
 		all[code] = say(by, Vote{Proposal: open})
 	}

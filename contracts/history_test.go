@@ -45,7 +45,7 @@ func oneOf[T any](h *history, choices ...T) T { return choices[h.rand.IntN(len(c
 func (h *history) play(by string, body Body) result {
 	tx := h.tx(by, body)
 	r := h.offer(tx)
-	if _, err := Apply(h.replica, h.now, must(DecodeTx(slices.Clone(tx.Bytes())))); (err == nil) != r.logged {
+	if _, err := testRules.Apply(h.replica, h.now, must(DecodeTx(slices.Clone(tx.Bytes())))); (err == nil) != r.logged {
 		h.t.Fatalf("the replica disagrees on %s: %v", body.Type(), err)
 	}
 	if r.code == OK {

@@ -78,7 +78,7 @@ func (m *memory) equal(other *memory) bool {
 // replayAll replays entries onto m.
 func (m *memory) replayAll(entries [][]byte) error {
 	for len(entries) > 0 {
-		used, err := Replay(m, entries)
+		used, err := testRules.Replay(m, entries)
 		if err != nil {
 			return err
 		}
@@ -215,7 +215,7 @@ func (w *world) offer(tx *Tx) result {
 	w.t.Helper()
 	before := w.l.clone()
 	admission, admitErr := tx.Admit(w.l, w.now)
-	index, err := Apply(w.l, w.now, tx)
+	index, err := testRules.Apply(w.l, w.now, tx)
 	if (err == nil) != (admitErr == nil) {
 		w.t.Fatalf("Admit says %v, but Apply says %v", admitErr, err)
 	}

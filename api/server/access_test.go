@@ -25,6 +25,8 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 	must(r.as("factory").RevokeKey(ctx, revoked.ID(), ""))
 	clerk := r.register("auditor", "clerk")
 	offer := must(r.as("factory").Offer(ctx, binTerms("carrier")))
+	contract := r.openContract("factory", "carrier")
+	must(r.as("factory").Submit(ctx, contracts.RegisterAsset{Asset: "factory/pallet"}))
 	proposal := r.pass(contracts.Change{Suspend: "carrier"})
 	message := r.log(r.as("factory"), seen("factory/line", []byte("x")))[0]
 	digest := fmt.Appendf(nil, `{"digest":"%x"}`, sha256.Sum256([]byte("x")))
@@ -83,6 +85,21 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"checkpoint":   {path: "/checkpoint", want: members},
 		"tile":         {path: "/tile/0/000.p/3", want: members},
 		"entry-bundle": {path: "/tile/entries/000.p/3", want: auditors},
+
+		"templates":       {path: "/v1/templates", want: members},
+		"template":        {path: "/v1/templates/authorisation", want: members},
+		"contracts":       {path: "/v1/contracts", want: members},
+		"contract":        {path: fmt.Sprint("/v1/contracts/", contract), want: parties},
+		"contract-steps":  {path: fmt.Sprint("/v1/contracts/", contract, "/steps"), want: parties},
+		"contract-grants": {path: "/v1/contract-grants", want: members},
+		"dry-run":         {path: "/v1/dry-run", want: members, body: fixed(fmt.Appendf(nil, `{"type":"close-contract","body":{"contract":%d}}`, contract))},
+		"reputations":     {path: "/v1/reputations", want: members},
+		"reputation":      {path: "/v1/reputations/factory", want: members},
+		"assets":          {path: "/v1/assets", want: members},
+		"asset":           {path: "/v1/asset?id=factory/pallet", want: parties},
+		"asset-events":    {path: "/v1/asset/events?id=factory/pallet", want: parties},
+		"custody":         {path: "/v1/asset/custody?id=factory/pallet", want: parties},
+
 		"submit-statement": {path: "/v1/statements", want: members, body: func(key *pki.Signer) []byte {
 			return r.statement(key, contracts.Erase{Secret: entry.NewSecret().ID()})
 		}},
