@@ -43,7 +43,12 @@ func (r *tapRig) must(err error) {
 
 func (r *tapRig) await(what string, met func() bool) {
 	r.Helper()
-	deadline := time.Now().Add(tapPatience)
+	r.awaitWithin(tapPatience, what, met)
+}
+
+func (r *tapRig) awaitWithin(patience time.Duration, what string, met func() bool) {
+	r.Helper()
+	deadline := time.Now().Add(patience)
 	for pause := 5 * time.Millisecond; !met(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.Fatalf("gave up waiting for %s", what)

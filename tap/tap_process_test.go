@@ -269,10 +269,10 @@ func TestTapMemoryIsBounded(t *testing.T) {
 			s.sendAll("amq.topic", "factory.a", c.large, func(int) amqp.Publishing { return amqp.Publishing{Body: large} })
 			r.must(r.ledger.StopNode(0))
 			p := r.startProcess(rabbit.AMQP, dir, c.limit)
-			r.await("the broker to hand over all that it can", func() bool { return s.queued("q") == 0 || c.limit > 0 && p.pending.Load() >= int64(c.limit) })
+			r.awaitWithin(10*tapPatience, "the broker to hand over all that it can", func() bool { return s.queued("q") == 0 || c.limit > 0 && p.pending.Load() >= int64(c.limit) })
 			time.Sleep(3 * time.Second) // A tap without bounds would swell now.
 			r.must(r.ledger.StartNode(0))
-			r.await("all to be logged", func() bool { return p.messages.Load() == int64(c.small+c.large) && p.pending.Load() == 0 })
+			r.awaitWithin(10*tapPatience, "all to be logged", func() bool { return p.messages.Load() == int64(c.small+c.large) && p.pending.Load() == 0 })
 			peak := r.peakMiB(p)
 			if t.Logf("peak resident memory: %d MiB", peak); peak > c.maxMiB {
 				t.Errorf("the bound is %d MiB", c.maxMiB)
