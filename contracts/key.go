@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/pki"
 )
@@ -76,8 +78,21 @@ func (v View) terms(id pki.KeyID) (KeyTerms, bool) { return load[KeyTerms](v, at
 
 // PublicKey returns a registered key, whatever has become of it.
 func (v View) PublicKey(id pki.KeyID) (*pki.PublicKey, bool) {
-	return load[*pki.PublicKey](v, atPublicKey(id))
+	stored := v.Get(atPublicKey(id))
+	if stored == nil {
+		return nil, false
+	}
+	key, known := publicKeys.Get(id)
+	if !known {
+		key = decode[*pki.PublicKey](atPublicKey(id), stored)
+		publicKeys.Add(id, key)
+	}
+	return key, true
 }
+
+// publicKeys spares checking a key again, which costs more than a signature. An id
+// is its key's hash and keys never change, so no result depends on what is here.
+var publicKeys, _ = lru.New[pki.KeyID, *pki.PublicKey](4096)
 
 // Key returns a registered key with its history.
 func (v View) Key(id pki.KeyID) (Key, bool) {

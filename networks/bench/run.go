@@ -49,7 +49,7 @@ type Result struct {
 const (
 	writers    = 8
 	batchSize  = 8192
-	linger     = 10 * time.Millisecond
+	linger     = 20 * time.Millisecond
 	maxWaiting = 512
 	sampleSize = 200
 )

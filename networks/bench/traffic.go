@@ -83,7 +83,7 @@ func (t *Traffic) Source() *Source {
 	var seed [32]byte
 	_, _ = rand.Read(seed[:]) // it never fails
 	s := &Source{Traffic: t, bytes: mathrand.NewChaCha8(seed)}
-	s.random = mathrand.New(s.bytes) //nolint:gosec // ChaCha8, and nothing here is secret
+	s.random = mathrand.New(s.bytes)
 	for i := range s.runs {
 		s.runs[i] = pki.NewRunID()
 	}
