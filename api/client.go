@@ -23,6 +23,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
@@ -92,7 +93,7 @@ func checkURL(raw string, allowPlain bool) (string, error) {
 		return "", fmt.Errorf("%.200q is not a node's URL; write it as https://host:port", raw)
 	case u.RawQuery != "" || u.ForceQuery || u.Fragment != "":
 		return "", fmt.Errorf("the node's URL %.200q must have no query or fragment", raw)
-	case u.Scheme == "http" && !allowPlain && !wire.IsLoopback(u.Hostname()):
+	case u.Scheme == "http" && !allowPlain && !loopback.Is(u.Hostname()):
 		return "", fmt.Errorf("%s is plain HTTP to another machine; use https, or allow plain HTTP if the network is trusted", u)
 	}
 	return strings.TrimRight(u.String(), "/"), nil
@@ -119,9 +120,6 @@ func newHTTPClient(config *tls.Config) *http.Client {
 
 // Ledger returns the name of the ledger in the trust file.
 func (c *Client) Ledger() string { return c.trust.Ledger() }
-
-// KeyID returns the id of the key that the client signs with.
-func (c *Client) KeyID() pki.KeyID { return c.signer.ID() }
 
 // Close releases idle connections. The client stays usable.
 func (c *Client) Close() { c.http.CloseIdleConnections() }

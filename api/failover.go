@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,12 +21,16 @@ type pace struct {
 	settle time.Duration
 	// limit is how long any one node has.
 	limit time.Duration
+	// writes is set if a node that has not refused may yet act on the request.
+	writes bool
 }
 
 var (
 	reading  = pace{stagger: 2 * time.Second, limit: 15 * time.Second}
-	writing  = pace{stagger: 4 * time.Second, settle: 10 * time.Second, limit: 40 * time.Second}
+	writing  = pace{stagger: 4 * time.Second, settle: 10 * time.Second, limit: 40 * time.Second, writes: true}
 	scanning = pace{stagger: 20 * time.Second, settle: 20 * time.Second, limit: 90 * time.Second}
+	// canvassing asks every node at once, and hears each out.
+	canvassing = pace{settle: reading.limit, limit: reading.limit}
 )
 
 // waiting is the pace of a long poll.
@@ -51,6 +56,9 @@ func ask[T any](ctx context.Context, c *Client, p pace, attempt func(context.Con
 		value, failed := round(ctx, c, p, attempt)
 		if failed == nil {
 			return value, nil
+		}
+		if !p.writes {
+			failed = failed.withoutOutnumbered()
 		}
 		resume, limited := failed.rateLimitEnds()
 		if !limited || resume.After(giveUp) || !sleep(ctx, time.Until(resume)) {
@@ -148,7 +156,29 @@ func (f failure) isNo() bool {
 
 func (f failure) isNoQuorum() bool { return f.problem().Code == wire.NoQuorum }
 
+// isUndecided reports whether the node is there, and has put the question off.
+func (f failure) isUndecided() bool {
+	return f.isNoQuorum() || f.problem().Status == http.StatusTooManyRequests
+}
+
 type failures []failure
+
+// withoutOutnumbered drops the undecided nodes if more have said no. Otherwise
+// one node could keep any "no" from the caller for ever.
+func (fs failures) withoutOutnumbered() failures {
+	lead := 0
+	for _, f := range fs {
+		if f.isUndecided() {
+			lead--
+		} else if f.isNo() {
+			lead++
+		}
+	}
+	if lead > 0 {
+		return slices.DeleteFunc(fs, failure.isUndecided)
+	}
+	return fs
+}
 
 // rateLimitEnds returns when the first node that limited the caller will listen again.
 func (fs failures) rateLimitEnds() (first time.Time, ok bool) {

@@ -245,6 +245,24 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	}
 }
 
+func TestAnUndecidedNodeCanBeOutnumbered(t *testing.T) {
+	t.Parallel()
+	ledger, ctx := ledgertest.Start(t, 1), t.Context()
+	admin, honest := ledger.Admin("factory"), ledger.URLs()[0]
+	noQuorum := front(t, ledger, says(503, `{"code":"no-quorum"}`))
+	for _, undecided := range []string{noQuorum, front(t, ledger, says(429, `{"code":"rate-limited"}`))} {
+		if _, err := dial(t, ledger, admin, undecided, honest, honest).Key(ctx, newKey().ID()); !errors.Is(err, api.ErrNotFound) {
+			t.Errorf("one against two: %v", err)
+		}
+	}
+	if _, err := dial(t, ledger, admin, noQuorum, honest).Key(ctx, newKey().ID()); !errors.Is(err, api.ErrUnavailable) {
+		t.Errorf("one against one: %v", err)
+	}
+	if _, err := dial(t, ledger, newKey(), noQuorum, honest, honest).LogBatch(ctx, "spool", 1, batchOf("x")); !errors.Is(err, api.ErrUnavailable) {
+		t.Errorf("a write, which that node may yet log: %v", err)
+	}
+}
+
 func TestLookupsShowNoMoreThanTheyMust(t *testing.T) {
 	t.Parallel()
 	ledger, ctx, secret := ledgertest.Start(t, 1), t.Context(), entry.NewSecret()

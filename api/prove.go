@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"sync"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -13,7 +14,8 @@ import (
 	"github.com/counterfoil/counterfoil/internal/checkpoint"
 )
 
-// prove checks a receipt that a node sent, and returns it with its entry.
+// prove checks a receipt that a node sent, and returns it with its entry. The
+// receipt then also verifies under the trust file of the genesis.
 func (c *Client) prove(ctx context.Context, n *node, file []byte) (*receipt.Receipt, *entry.Entry, error) {
 	r, err := receipt.Parse(file)
 	if err != nil {
@@ -27,6 +29,10 @@ func (c *Client) prove(ctx context.Context, n *node, file []byte) (*receipt.Rece
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("the node's receipt proves nothing: %v", err)
+	}
+	// A node may leave out handovers that this client knows and others do not.
+	if known := c.trust.Handovers(); len(r.Handovers) < len(known) {
+		r.Handovers = known
 	}
 	c.noteSize(head.Size)
 	return r, e, nil
@@ -105,10 +111,45 @@ func (c *Client) ReceiptAt(ctx context.Context, index uint64) (*receipt.Receipt,
 	})
 }
 
-// Trust returns the client's trust, extended by the handovers that a node knows.
+// Trust returns the client's trust, extended by the longest line of handovers that
+// any node knows. It asks them all, since a retired validator gains by withholding
+// its own retirement. If two lines conflict, the error wraps a [*receipt.Error].
+//
 // The client itself goes on using the trust that it was given.
 func (c *Client) Trust(ctx context.Context) (*receipt.Trust, error) {
-	return ask(ctx, c, reading, c.trustFrom)
+	var mu sync.Mutex
+	offers := map[*node]*receipt.Trust{}
+	_, err := ask(ctx, c, canvassing, func(ctx context.Context, n *node) (struct{}, error) {
+		offered, err := c.trustFrom(ctx, n)
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			offers[n], err = offered, errDoubtful
+		}
+		return struct{}{}, err
+	})
+	mu.Lock()
+	defer mu.Unlock()
+	switch {
+	case len(offers) == 0:
+		return nil, err
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	}
+	longest, from := c.trust, ""
+	for _, n := range c.nodes {
+		if offers[n] == nil {
+			continue
+		}
+		extended, err := longest.Extend(offers[n].Handovers())
+		if err != nil {
+			return nil, fmt.Errorf("%s and %s show different handovers; tell the other members: %w", from, n.url, err)
+		}
+		if len(extended.Handovers()) > len(longest.Handovers()) {
+			longest, from = extended, n.url
+		}
+	}
+	return longest, nil
 }
 
 func (c *Client) trustFrom(ctx context.Context, n *node) (*receipt.Trust, error) {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/internal/tomlfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
@@ -209,7 +210,7 @@ func checkAddress(address string, needsHost bool) error {
 // offLoopback is false for a malformed address, which is reported as that.
 func offLoopback(address string) bool {
 	host, _, err := net.SplitHostPort(address)
-	return err == nil && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()
+	return err == nil && !loopback.Is(host)
 }
 
 func isRate(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }

@@ -97,7 +97,7 @@ func (m *Manifest) configs() ([]*Config, error) {
 	for i := range m.nodes() {
 		c := DefaultConfig()
 		for offset, address := range []*string{&c.Peer.Listen, &c.API.Listen, &c.Metrics.Listen} {
-			*address = loopback(m.BasePort + i*portsPerNode + offset)
+			*address = localAddress(m.BasePort + i*portsPerNode + offset)
 			if m.BasePort == 0 {
 				var err error
 				if *address, err = FreeAddress(); err != nil {
@@ -127,8 +127,12 @@ func found(m *Manifest, dir string, configs []*Config) error {
 	if err != nil {
 		return err
 	}
+	var names []string
 	for _, node := range m.nodes() {
-		if err := Join(nodeDir(dir, node.Name), trust, false); err != nil {
+		names = append(names, node.Name)
+	}
+	for _, name := range names {
+		if err := Join(nodeDir(dir, name), trust, false, names...); err != nil {
 			return err
 		}
 	}

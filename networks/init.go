@@ -25,6 +25,8 @@ const (
 	CardFile   = "card.json"
 	TrustFile  = "trust.json"
 	AdminFile  = "admin.jwk"
+	// ProtectedAdminFile takes the place of AdminFile, as a JWK has no passphrase.
+	ProtectedAdminFile = "admin.pem"
 )
 
 // InitConfig describes a member and the node that it means to run.
@@ -47,6 +49,14 @@ type InitConfig struct {
 
 	// Node is nil for a member that runs none.
 	Node *InitNode
+}
+
+// AdminName returns the name of the file in Dir for an admin key that [Init] makes.
+func (c InitConfig) AdminName() string {
+	if len(c.Passphrase) > 0 {
+		return ProtectedAdminFile
+	}
+	return AdminFile
 }
 
 // InitNode describes a new node.
@@ -80,7 +90,7 @@ func Init(c InitConfig) (*card.Card, error) {
 
 func (c InitConfig) write(dir string) (*card.Card, error) {
 	if len(c.Admins)+len(c.AbsentAdmins) == 0 {
-		admin, err := newKey(filepath.Join(dir, AdminFile), c.Passphrase)
+		admin, err := newKey(filepath.Join(dir, c.AdminName()), c.Passphrase)
 		if err != nil {
 			return nil, err
 		}

@@ -24,9 +24,10 @@ var ErrNotAsCarded = errors.New("the trust file does not hold this directory's c
 // and creates the node's empty copy of the log if it has none. The caller has
 // compared the trust file's fingerprint with the other members'.
 //
-// A founder's card must be in the genesis unaltered. A card made for an existing
-// ledger cannot be, and admitted says the same of one that missed the founding.
-func Join(dir string, trust *receipt.Trust, admitted bool) error {
+// A founder's card must be in the genesis unaltered, and otherNodes must name any
+// other node that its member has there. A card made for an existing ledger cannot
+// be in the genesis, and admitted says the same of one that missed the founding.
+func Join(dir string, trust *receipt.Trust, admitted bool, otherNodes ...string) error {
 	own, err := card.ReadDraft(filepath.Join(dir, CardFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; is %s the directory that `foil node init` made?", err, dir)
@@ -36,7 +37,7 @@ func Join(dir string, trust *receipt.Trust, admitted bool) error {
 	if admitted || len(own.Proofs) > 0 {
 		err = own.CheckLedger(trust.Ledger())
 	} else {
-		err = own.CheckFounder(trust.Genesis())
+		err = own.CheckFounder(trust.Genesis(), otherNodes...)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotAsCarded, err)

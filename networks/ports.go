@@ -27,7 +27,7 @@ var (
 // this process has not been given lately.
 func FreeAddress() (string, error) {
 	for range 1000 {
-		address := loopback(firstPort + int((portsStart+portsTried.Add(1))%portCount))
+		address := localAddress(firstPort + int((portsStart+portsTried.Add(1))%portCount))
 		if isFree(address) {
 			return address, nil
 		}
@@ -40,4 +40,4 @@ func isFree(address string) bool {
 	return err == nil && l.Close() == nil
 }
 
-func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+func localAddress(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

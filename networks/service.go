@@ -33,16 +33,6 @@ type Service struct {
 // errClosed is the cause of a stop that was asked for.
 var errClosed = errors.New("closed")
 
-// Run serves until ctx ends, and then stops cleanly. It returns an error if the
-// node cannot start, halts or loses a listener.
-func Run(ctx context.Context, c *Config, logger *slog.Logger) error {
-	s, err := Start(c, logger)
-	if err != nil {
-		return err
-	}
-	return s.Wait(ctx)
-}
-
 // Start starts a node and its listeners. It does not wait for other nodes. The
 // logger may be nil.
 func Start(c *Config, logger *slog.Logger) (*Service, error) {

@@ -10,11 +10,11 @@ import (
 )
 
 func (a *API) addAgreementRoutes() {
-	add(a, route{id: "agreements", method: get, path: "/v1/agreements", access: callers,
+	add(a, route{id: "agreements", method: get, path: "/v1/agreements", access: callers, scans: true,
 		summary: "The offers and agreements that the caller may see"}, a.listAgreements)
 	add(a, route{id: "agreement", method: get, path: "/v1/agreements/{id}", access: callers,
 		summary: "One offer or agreement"}, a.agreement)
-	add(a, route{id: "books", method: get, path: "/v1/agreements/{id}/books", access: callers,
+	add(a, route{id: "books", method: get, path: "/v1/agreements/{id}/books", access: callers, scans: true,
 		summary: "An agreement's terms, events, charges, acknowledgements and disputes"}, a.books)
 	add(a, route{id: "accounts", method: get, path: "/v1/accounts", access: callers,
 		summary: "The credits of the caller's member or, for an auditor, of every member"}, a.accounts)

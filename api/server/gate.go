@@ -22,7 +22,7 @@ type call struct {
 	contracts.Caller
 	// expires is when its token stops being accepted.
 	expires   time.Time
-	allowance *allowance
+	allowance allowance
 	request   *http.Request
 }
 
@@ -68,7 +68,7 @@ func (a *API) admit(r route, req *http.Request) (c *call, leave func(), err erro
 	} else if weight < 0 {
 		weight = r.maxBody
 	}
-	c.allowance = a.members.of(c.Member)
+	c.allowance = a.members.of(r, c)
 	release, err := c.allowance.enter(weight, r.heavy)
 	if err != nil {
 		return nil, leave, err

@@ -2,18 +2,26 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"math"
+	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 )
 
 // Limits bound what each member, with all its keys together, may ask of one
-// node. Zero gives the default, and a negative rate lifts the limit. A member
-// may use up to two seconds' worth at once.
+// node. One key may use three quarters of that. Zero gives the default, and a
+// negative rate lifts the limit. Up to two seconds' worth may be used at once.
+//
+// The statements of each admin key have a tenth of the rate of requests besides,
+// so that a stolen key cannot hold up its own revocation.
 type Limits struct {
 	// RequestsPerSecond is 10,000 by default.
 	RequestsPerSecond float64
@@ -27,33 +35,39 @@ const (
 
 	// A member's open requests may weigh maxOpenBytes: each its body, and
 	// requestWeight for being open at all.
-	maxOpenBytes  = 128 << 20
-	requestWeight = 32 << 10
-	maxOpenHeavy  = 2
+	maxOpenBytes      = 128 << 20
+	maxOpenAdminBytes = 8 << 20
+	requestWeight     = 32 << 10
+	maxOpenHeavy      = 2
+	maxScans          = 4
 )
 
-// allowances has an entry for each member that has called, so the rules bound it.
-type allowances struct {
-	limits   Limits
-	mu       sync.Mutex
-	byMember map[string]*allowance
+// A quota is the size of a budget.
+type quota struct {
+	requests, claims    float64
+	bytes, heavy, scans int64
 }
 
-func newAllowances(limits Limits) *allowances {
-	return &allowances{limits: limits, byMember: map[string]*allowance{}}
+// share returns the part that one holder may use, which leaves room for the others.
+func (q quota) share() quota {
+	return quota{q.requests * 3 / 4, q.claims * 3 / 4, q.bytes * 3 / 4, q.heavy * 3 / 4, q.scans * 3 / 4}
 }
 
-func (all *allowances) of(member string) *allowance {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.byMember[member] == nil {
-		all.byMember[member] = &allowance{
-			member:   member,
-			requests: newLimiter(cmp.Or(all.limits.RequestsPerSecond, defaultRequests), 1),
-			claims:   newLimiter(cmp.Or(all.limits.ClaimsPerSecond, defaultClaims), entry.MaxBatchClaims),
-		}
+// A budget is what is left of a quota.
+type budget struct {
+	// holder names the budget in refusals.
+	holder           string
+	quota            quota
+	requests, claims *rate.Limiter
+	bytes            *semaphore.Weighted
+	heavy, scans     *semaphore.Weighted
+}
+
+func newBudget(holder string, q quota) *budget {
+	return &budget{
+		holder: holder, quota: q, requests: newLimiter(q.requests, 1), claims: newLimiter(q.claims, entry.MaxBatchClaims),
+		bytes: semaphore.NewWeighted(q.bytes), heavy: semaphore.NewWeighted(q.heavy), scans: semaphore.NewWeighted(q.scans),
 	}
-	return all.byMember[member]
 }
 
 // newLimiter always has room for the largest single demand.
@@ -64,57 +78,129 @@ func newLimiter(perSecond float64, largest int) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(perSecond), max(largest, int(2*perSecond)))
 }
 
-type allowance struct {
-	member           string
-	requests, claims *rate.Limiter
+type allowances struct {
+	member, admin quota
 
-	mu        sync.Mutex
-	openBytes int64
-	openHeavy int
+	mu sync.Mutex
+	// wholes has an entry for each member and admin key that has called, so the
+	// ledger bounds it.
+	wholes map[string]*budget
+	// A share that is forgotten starts afresh, and its whole still bounds it.
+	shares *lru.Cache[string, *budget]
 }
 
-// enter admits a request with a body of the given size, until leave is called.
-func (a *allowance) enter(body int64, heavy bool) (leave func(), err error) {
-	if !a.requests.Allow() {
-		return nil, rateLimited(shortfall(a.requests, 1), "%s may make %g requests a second at this node", a.member, float64(a.requests.Limit()))
+func newAllowances(limits Limits) *allowances {
+	member := quota{
+		requests: cmp.Or(limits.RequestsPerSecond, defaultRequests), claims: cmp.Or(limits.ClaimsPerSecond, defaultClaims),
+		bytes: maxOpenBytes, heavy: maxOpenHeavy, scans: maxScans,
 	}
-	weight, slots := body+requestWeight, 0
+	admin := member
+	admin.requests, admin.bytes = member.requests/10, maxOpenAdminBytes
+	shares, _ := lru.New[string, *budget](1 << 15) // it fails only for a size below one
+	return &allowances{member: member, admin: admin, wholes: map[string]*budget{}, shares: shares}
+}
+
+// of returns what a call is charged to. An admin key's statements are shared out
+// by address, because every node that the key has called holds a token of its.
+func (all *allowances) of(r route, c *call) allowance {
+	key := "key " + c.Key.ID().String()
+	whole, share, q := c.Member, key, all.member
+	if r.urgent && c.Admin {
+		whole, q = "admin "+key, all.admin
+		share = whole + " from " + source(c.request).String()
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.wholes[whole] == nil {
+		all.wholes[whole] = newBudget(whole, q)
+	}
+	part, known := all.shares.Get(share)
+	if !known {
+		part = newBudget(share, q.share())
+		all.shares.Add(share, part)
+	}
+	return allowance{share: part, whole: all.wholes[whole]}
+}
+
+// source returns where a request came from. One machine may hold a whole IPv6 /64.
+func source(req *http.Request) netip.Prefix {
+	from, _ := netip.ParseAddrPort(req.RemoteAddr) // callers with no address count as one
+	addr := from.Addr().Unmap()
+	prefix, _ := addr.Prefix(min(addr.BitLen(), 64))
+	return prefix
+}
+
+// An allowance is a share of a whole. The share is always charged first, so what
+// it refuses costs the others nothing.
+type allowance struct{ share, whole *budget }
+
+// enter admits a request with a body of the given size, until leave is called.
+func (a allowance) enter(body int64, heavy bool) (leave func(), err error) {
+	weight, slots := body+requestWeight, int64(0)
 	if heavy {
 		slots = 1
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	switch {
-	case a.openBytes+weight > maxOpenBytes:
-		return nil, rateLimited(0, "%s has too many requests open at this node", a.member)
-	case a.openHeavy+slots > maxOpenHeavy:
-		return nil, rateLimited(0, "%s may run %d reports or backups at once at this node", a.member, maxOpenHeavy)
+	if err := a.share.enter(weight, slots); err != nil {
+		return nil, err
 	}
-	a.openBytes, a.openHeavy = a.openBytes+weight, a.openHeavy+slots
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.openBytes, a.openHeavy = a.openBytes-weight, a.openHeavy-slots
-	}, nil
+	if err := a.whole.enter(weight, slots); err != nil {
+		a.share.leave(weight, slots)
+		return nil, err
+	}
+	return func() { a.whole.leave(weight, slots); a.share.leave(weight, slots) }, nil
+}
+
+func (b *budget) enter(weight, slots int64) error {
+	switch {
+	case !b.requests.Allow():
+		return rateLimited(shortfall(b.requests, 1), "%s may make %g requests a second at this node", b.holder, b.quota.requests)
+	case !b.bytes.TryAcquire(weight):
+		return rateLimited(0, "%s has too many requests open at this node", b.holder)
+	case !b.heavy.TryAcquire(slots):
+		b.bytes.Release(weight)
+		return rateLimited(0, "%s is at its limit of %d for reports and backups at once at this node", b.holder, b.quota.heavy)
+	}
+	return nil
+}
+
+func (b *budget) leave(weight, slots int64) {
+	b.bytes.Release(weight)
+	b.heavy.Release(slots)
+}
+
+// scanning runs f in its turn among the member's scans. The limit on open
+// requests bounds the queue.
+func (a allowance) scanning(ctx context.Context, f func() error) error {
+	for _, b := range [...]*budget{a.share, a.whole} {
+		if err := b.scans.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer b.scans.Release(1)
+	}
+	return f()
 }
 
 // affordClaims reports whether spendClaims would succeed, and spends nothing.
-func (a *allowance) affordClaims(n int) error {
-	if shortfall(a.claims, n) > 0 {
-		return a.tooManyClaims(n)
+func (a allowance) affordClaims(n int) error {
+	for _, b := range [...]*budget{a.share, a.whole} {
+		if shortfall(b.claims, n) > 0 {
+			return b.tooManyClaims(n)
+		}
 	}
 	return nil
 }
 
-func (a *allowance) spendClaims(n int) error {
-	if !a.claims.AllowN(time.Now(), n) {
-		return a.tooManyClaims(n)
+func (a allowance) spendClaims(n int) error {
+	for _, b := range [...]*budget{a.share, a.whole} {
+		if !b.claims.AllowN(time.Now(), n) {
+			return b.tooManyClaims(n)
+		}
 	}
 	return nil
 }
 
-func (a *allowance) tooManyClaims(n int) error {
-	return rateLimited(shortfall(a.claims, n), "%s may log %g claims a second at this node", a.member, float64(a.claims.Limit()))
+func (b *budget) tooManyClaims(n int) error {
+	return rateLimited(shortfall(b.claims, n), "%s may log %g claims a second at this node", b.holder, b.quota.claims)
 }
 
 // shortfall returns how long it will be until the limiter holds n tokens.

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/networks"
 )
 
@@ -35,6 +36,24 @@ func TestAFloodSpendsOnlyItsOwnAllowance(t *testing.T) {
 	}
 	if got := r.call(recycler, "/v1/self", nil); got.status != http.StatusOK {
 		t.Errorf("recycler, after floods by factory and in its own name: %s", got.body)
+	}
+}
+
+func TestAStolenKeyCannotHoldUpItsRevocation(t *testing.T) {
+	// Each allowance has one request. The two admin keys have one each for statements.
+	r := newRig(t, func(c *networks.Config) { c.Limits = networks.LimitsConfig{RequestsPerSecond: 0.001} })
+	admin, stolen := r.Admin("factory"), newKey()
+	proof := must(contracts.ProvePossession(stolen, r.Trust().Ledger(), "factory"))
+	register := r.statement(admin, contracts.RegisterKey{Subject: "factory", Key: stolen.Public(), Proof: proof, Purposes: []contracts.Purpose{contracts.PurposeAdmin}})
+	must(r.Node(0).Submit(t.Context(), must(contracts.ParseTx(string(register), nil))))
+	for path, body := range map[string][]byte{"/v1/self": nil, "/v1/statements": []byte("junk")} {
+		r.call(r.token(stolen), path, body)
+		if got := r.call(r.token(stolen), path, body); got.status != http.StatusTooManyRequests {
+			t.Fatalf("%s, over the limit: %d", path, got.status)
+		}
+	}
+	if got := r.call(r.token(admin), "/v1/statements", r.statement(admin, contracts.RevokeKey{Key: stolen.ID()})); got.status != http.StatusOK {
+		t.Errorf("the revocation: %s", got.body)
 	}
 }
 
@@ -66,7 +85,7 @@ func TestOnlyNewGenuineClaimsAreCharged(t *testing.T) {
 
 func TestSlowUploadsHoldOnlyTheirOwnShare(t *testing.T) {
 	r := newRig(t)
-	factory := r.token(r.Admin("factory"))
+	factory, press := r.token(r.Admin("factory")), r.token(r.register("factory", "press"))
 	// begin sends only a request's headers, and returns the first status in reply.
 	begin := func(token string, length int) int {
 		conn := must(net.Dial("tcp", strings.TrimPrefix(r.url, "http://")))
@@ -83,11 +102,14 @@ func TestSlowUploadsHoldOnlyTheirOwnShare(t *testing.T) {
 		t.Errorf("no token: %d before the body", got)
 	}
 	var got []int
-	for range 6 {
+	for range 4 {
 		got = append(got, begin(factory, 24<<20))
 	}
-	if want := []int{100, 100, 100, 100, 100, 429}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	for range 3 {
+		got = append(got, begin(press, 24<<20))
+	}
+	if want := []int{100, 100, 100, 429, 100, 100, 429}; !slices.Equal(got, want) {
+		t.Errorf("one key and then another of its member: got %v, want %v", got, want)
 	}
 	if got := begin(r.token(r.Admin("recycler")), 24<<20); got != http.StatusContinue {
 		t.Errorf("another member: %d", got)

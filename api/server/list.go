@@ -72,9 +72,12 @@ func (s *selection) take(encoded []byte) (*entry.Entry, error) {
 }
 
 // page reads candidates until the page is full or the scan's bound is reached.
-func page[T any](s *selection, candidates iter.Seq2[chain.Logged, error], limit int, describe func(uint64, *entry.Entry) (T, bool)) (*reply[wire.Page[T]], error) {
+func page[T any](ctx context.Context, s *selection, candidates iter.Seq2[chain.Logged, error], limit int, describe func(uint64, *entry.Entry) (T, bool)) (*reply[wire.Page[T]], error) {
 	p, read := wire.Page[T]{Items: []T{}}, 0
 	for logged, err := range candidates {
+		if err == nil {
+			err = ctx.Err()
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +102,7 @@ func page[T any](s *selection, candidates iter.Seq2[chain.Logged, error], limit 
 	return replyWith(p), nil
 }
 
-func (a *API) sightings(_ context.Context, c *call, in *struct {
+func (a *API) sightings(ctx context.Context, c *call, in *struct {
 	Digest       string    `query:"digest" doc:"SHA-256 in hexadecimal"`
 	Conversation string    `query:"conversation" maxLength:"255"`
 	Agreement    uint64    `query:"agreement" doc:"Only those that name this agreement"`
@@ -125,13 +128,13 @@ func (a *API) sightings(_ context.Context, c *call, in *struct {
 	} else if in.Conversation != "" {
 		candidates = a.node.Find(chain.Query{Conversation: in.Conversation, From: from})
 	}
-	return page(s, candidates, in.Limit, func(index uint64, e *entry.Entry) (api.Sighting, bool) {
+	return page(ctx, s, candidates, in.Limit, func(index uint64, e *entry.Entry) (api.Sighting, bool) {
 		return sightingOf(index, e), (in.Conversation == "" || in.Conversation == e.Message.Conversation) &&
 			(in.Agreement == 0 || in.Agreement == e.Message.Agreement)
 	})
 }
 
-func (a *API) notices(_ context.Context, c *call, in *struct {
+func (a *API) notices(ctx context.Context, c *call, in *struct {
 	Observer string    `query:"observer" doc:"A subject, or a member for all its subjects"`
 	Since    time.Time `query:"since" doc:"By the ledger's time"`
 	Until    time.Time `query:"until" doc:"Not included"`
@@ -143,7 +146,7 @@ func (a *API) notices(_ context.Context, c *call, in *struct {
 		return nil, err
 	}
 	candidates := a.node.Find(chain.Query{Notices: true, From: max(s.from, in.From)})
-	return page(s, candidates, in.Limit, func(index uint64, e *entry.Entry) (api.Notice, bool) {
+	return page(ctx, s, candidates, in.Limit, func(index uint64, e *entry.Entry) (api.Notice, bool) {
 		n := e.Notice
 		return api.Notice{Index: index, Logged: e.Time, Seen: n.Seen, Observer: e.Observer, Event: n.Event, Detail: n.Detail}, true
 	})
@@ -159,6 +162,7 @@ func sightingOf(index uint64, e *entry.Entry) api.Sighting {
 	}
 	if m.Signature != nil {
 		s.Key, s.Run, s.Seq = m.Signature.Key, m.Signature.Run, m.Signature.Seq
+		s.Checked = m.Checked.String()
 	}
 	if m.DerivedFrom != nil {
 		s.DerivedFrom = *m.DerivedFrom

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 // ListenConfig says where to listen and how to secure it.
@@ -105,7 +105,7 @@ func (cfg ListenConfig) tlsConfig() (*tls.Config, error) {
 		return newReloader(cfg)
 	case cfg.ClientCAFile != "":
 		return nil, errors.New("client certificates need TLS; give the node a certificate and key too")
-	case !cfg.AllowPlainHTTP && !wire.IsLoopback(host):
+	case !cfg.AllowPlainHTTP && !loopback.Is(host):
 		return nil, fmt.Errorf("%s is not a loopback address, and plain HTTP there would expose tokens; give a TLS certificate and key, or allow plain HTTP", cfg.Address)
 	}
 	return nil, nil

@@ -8,17 +8,13 @@ import (
 	"github.com/counterfoil/counterfoil/api/internal/online"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/chain"
-	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
-// maxCandidates bounds the sightings that one lookup weighs.
-const maxCandidates = 100_000
-
-func (a *API) findReceipt(ctx context.Context, _ *call, in *struct{ Body wire.Lookup }) (*reply[wire.Receipt], error) {
+func (a *API) findReceipt(ctx context.Context, c *call, in *struct{ Body wire.Lookup }) (*reply[wire.Receipt], error) {
 	l := in.Body
 	if l.Digest == nil && len(l.Keyed) == 0 {
 		return nil, badRequest("give the message's digest")
@@ -26,7 +22,7 @@ func (a *API) findReceipt(ctx context.Context, _ *call, in *struct{ Body wire.Lo
 	if l.Topic != "" {
 		l.Topic = topic.FromWire(l.Topic)
 	}
-	r, err := a.lookUp(ctx, &l)
+	r, err := a.lookUp(ctx, c, &l)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +54,7 @@ func (a *API) receiptAt(_ context.Context, c *call, in *struct {
 
 // lookUp returns the receipt of the first sighting of the best rank. It waits, as
 // long as it was asked to, for one on the right topic.
-func (a *API) lookUp(ctx context.Context, l *wire.Lookup) (*receipt.Receipt, error) {
+func (a *API) lookUp(ctx context.Context, c *call, l *wire.Lookup) (*receipt.Receipt, error) {
 	poll, done := pollUntil(ctx, time.Now().Add(time.Duration(l.WaitMS)*time.Millisecond))
 	defer done()
 	s := search{node: a.node, lookup: l}
@@ -69,7 +65,8 @@ func (a *API) lookUp(ctx context.Context, l *wire.Lookup) (*receipt.Receipt, err
 		from, err = a.node.IndexAt(l.At.Add(-leeway))
 	}
 	for err == nil {
-		if err = s.scan(from); err != nil || s.rank > wire.Elsewhere || s.exhausted() || poll.Err() != nil {
+		err = c.allowance.scanning(ctx, func() error { return s.scan(ctx, from) })
+		if err != nil || s.rank > wire.Elsewhere && s.conclusive() || poll.Err() != nil {
 			break
 		}
 		from = max(from, head.Size)
@@ -83,71 +80,12 @@ func (a *API) lookUp(ctx context.Context, l *wire.Lookup) (*receipt.Receipt, err
 		return nil, errDraining
 	case err != nil:
 		return nil, err
+	case !s.conclusive():
+		return nil, tooWide("these bytes have too many sightings to weigh, and none that was read is good; give the topic, an observer or a time")
 	case s.rank != wire.Unfit:
 		return a.node.Receipt(s.index)
-	case s.exhausted():
-		return nil, tooWide("none of the first %d sightings of these bytes matches; give the topic or a time", maxCandidates)
 	}
 	return nil, a.absent("no observer has logged this message")
-}
-
-type search struct {
-	node    *chain.Node
-	lookup  *wire.Lookup
-	weighed int
-
-	// The best sighting so far.
-	rank  wire.Rank
-	index uint64
-}
-
-func (s *search) exhausted() bool { return s.weighed >= maxCandidates }
-
-// queries puts the narrowest first, so that false sightings on other topics
-// cannot use up the search before it reaches the true one.
-func (s *search) queries(from uint64) []chain.Query {
-	l, signature := s.lookup, s.lookup.Signature.Claim()
-	var all []chain.Query
-	if l.Digest != nil && l.Topic != "" {
-		all = append(all, chain.Query{Digest: (*[32]byte)(l.Digest), Signature: signature, Topic: l.Topic, From: from})
-	}
-	for i := range l.Keyed {
-		all = append(all, chain.Query{Digest: (*[32]byte)(&l.Keyed[i].Digest), Signature: signature, From: from})
-	}
-	if l.Digest != nil && (l.Topic == "" || signature != nil || len(l.Keyed) > 0) {
-		all = append(all, chain.Query{Digest: (*[32]byte)(l.Digest), Signature: signature, From: from})
-	}
-	return all
-}
-
-func (s *search) scan(from uint64) error {
-	for _, q := range s.queries(from) {
-		for logged, err := range s.node.Find(q) {
-			if err != nil {
-				return err
-			}
-			if s.exhausted() {
-				return nil
-			}
-			s.weighed++
-			e, err := entry.Parse(logged.Bytes)
-			if err != nil {
-				return err
-			}
-			rank := s.lookup.Rank(e)
-			if rank > s.rank || rank == s.rank && logged.Index < s.index {
-				s.rank, s.index = rank, logged.Index
-			}
-			if rank == wire.Best {
-				break
-			}
-		}
-		// Only a keyed form of the message could have been logged earlier.
-		if s.rank == wire.Best && len(s.lookup.Keyed) == 0 {
-			break
-		}
-	}
-	return nil
 }
 
 // verifyRequest is a message, or what its holder can say of it.
@@ -165,7 +103,7 @@ type verifyResponse struct {
 	Receipt wire.Receipt    `json:"receipt,omitempty"`
 }
 
-func (a *API) verify(ctx context.Context, _ *call, in *struct{ Body verifyRequest }) (*reply[verifyResponse], error) {
+func (a *API) verify(ctx context.Context, c *call, in *struct{ Body verifyRequest }) (*reply[verifyResponse], error) {
 	r := in.Body
 	switch {
 	case (r.Body == nil) == (r.Digest == nil):
@@ -174,7 +112,7 @@ func (a *API) verify(ctx context.Context, _ *call, in *struct{ Body verifyReques
 		return nil, badRequest("a signature can be checked only with the body")
 	}
 	m := receipt.Message{Body: r.Body, Digest: (*[32]byte)(r.Digest), Signature: r.Signature, Topic: r.Topic}
-	found, err := online.Verify(ctx, ownLedger{a}, m, r.Choice)
+	found, err := online.Verify(ctx, ownLedger{a, c}, m, r.Choice)
 	if err != nil {
 		return nil, err
 	}
@@ -186,10 +124,13 @@ func (a *API) verify(ctx context.Context, _ *call, in *struct{ Body verifyReques
 }
 
 // ownLedger is the node as package online needs it.
-type ownLedger struct{ api *API }
+type ownLedger struct {
+	api  *API
+	call *call
+}
 
 func (o ownLedger) Find(ctx context.Context, m receipt.Message, choice wire.Choice) (*online.Found, error) {
-	r, err := o.api.lookUp(ctx, new(online.Describe(m, choice)))
+	r, err := o.api.lookUp(ctx, o.call, new(online.Describe(m, choice)))
 	if err != nil {
 		return nil, unlessAbsent(err)
 	}

@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -167,6 +169,36 @@ func TestWaitingForTheTap(t *testing.T) {
 	r.log(r.as("factory"), seen("factory/line", body))
 	if v := <-verdict; v.Code != receipt.Verified {
 		t.Errorf("got %v", v)
+	}
+}
+
+func TestFloodsOfFalseSightings(t *testing.T) {
+	r := newRig(t)
+	ctx, client, key := t.Context(), r.as("carrier"), newKey()
+	flood := func(on string, body []byte) {
+		r.log(r.as("recycler"), slices.Repeat([]entry.Claim{seen(on, body)}, 100_001)...)
+	}
+	early := receipt.Message{Body: signed(key, "factory/line", pki.NewRunID(), 1)}
+	flood("factory/line", early.Body)
+	must(r.as("factory").RegisterKey(ctx, "factory/press", key))
+	r.log(r.as("factory"), seen("factory/line", early.Body))
+	if v, err := client.Verify(ctx, early); !strings.Contains(fmt.Sprint(err), "query-too-wide") {
+		t.Errorf("with the good sighting unread: %v, %v", v, err)
+	}
+	if v, err := client.Verify(ctx, early, api.Observer("factory")); v.Code != receipt.Verified {
+		t.Errorf("by its observer: %v, %v", v, err)
+	}
+
+	moved := receipt.Message{Body: signed(key, "factory/line", pki.NewRunID(), 1)}
+	flood("recycler/line", moved.Body)
+	verdict := make(chan receipt.Verdict)
+	go func() { verdict <- must(client.Verify(ctx, moved, api.Wait(time.Minute))) }()
+	for range 5 {
+		r.log(r.as("factory"), seen("factory/noise", nil))
+	}
+	r.log(r.as("factory"), seen("factory/line", moved.Body))
+	if v := <-verdict; v.Code != receipt.Verified {
+		t.Errorf("waiting for the tap: %v", v)
 	}
 }
 

@@ -42,7 +42,7 @@ func (a *API) addRoutes() {
 	add(a, route{id: "backup", method: get, path: "/v1/backup", access: operators, gives: tarType, heavy: true,
 		summary: "The node's data, without its private keys"}, a.backup)
 
-	add(a, route{id: "submit-statement", method: post, path: "/v1/statements", access: callers, takes: wire.StatementType, maxBody: maxStatementBody,
+	add(a, route{id: "submit-statement", method: post, path: "/v1/statements", access: callers, takes: wire.StatementType, maxBody: maxStatementBody, urgent: true,
 		summary: "Log a signed statement"}, a.submitStatement)
 	add(a, route{id: "submit-batch", method: post, path: "/v1/batches", access: callers, takes: wire.BatchType, maxBody: maxBatchBody,
 		summary: "Log a batch: its statement, a line feed and the packed claims"}, a.submitBatch)
@@ -58,7 +58,7 @@ func (a *API) addRoutes() {
 		summary: "Who the token speaks for"}, a.self)
 	add(a, route{id: "members", method: get, path: "/v1/members", access: callers,
 		summary: "Every member, past and present"}, a.listMembers)
-	add(a, route{id: "subjects", method: get, path: "/v1/subjects", access: callers,
+	add(a, route{id: "subjects", method: get, path: "/v1/subjects", access: callers, scans: true,
 		summary: "A member's subjects"}, a.listSubjects)
 	add(a, route{id: "keys", method: get, path: "/v1/keys", access: callers,
 		summary: "Every key that a subject has had"}, a.listKeys)
@@ -68,7 +68,7 @@ func (a *API) addRoutes() {
 		summary: "The keys with which a subject may sign now"}, a.jwks)
 	add(a, route{id: "key-changes", method: get, path: "/v1/key-changes", access: callers, gives: eventsType,
 		summary: "Server-sent events for changes that bear on keys' standing"}, a.keyChanges)
-	add(a, route{id: "proposals", method: get, path: "/v1/proposals", access: callers,
+	add(a, route{id: "proposals", method: get, path: "/v1/proposals", access: callers, scans: true,
 		summary: "Every proposal"}, a.listProposals)
 	add(a, route{id: "proposal", method: get, path: "/v1/proposals/{id}", access: callers,
 		summary: "One proposal"}, a.proposal)
@@ -78,32 +78,32 @@ func (a *API) addRoutes() {
 		summary: "Every contract template, without its source"}, a.listTemplates)
 	add(a, route{id: "template", method: get, path: "/v1/templates/{name}", access: callers,
 		summary: "One template"}, a.template)
-	add(a, route{id: "contracts", method: get, path: "/v1/contracts", access: callers,
+	add(a, route{id: "contracts", method: get, path: "/v1/contracts", access: callers, scans: true,
 		summary: "Custom contracts that the caller is party to"}, a.listContracts)
 	add(a, route{id: "contract", method: get, path: "/v1/contracts/{id}", access: callers,
 		summary: "One contract"}, a.contract)
-	add(a, route{id: "contract-steps", method: get, path: "/v1/contracts/{id}/steps", access: callers,
+	add(a, route{id: "contract-steps", method: get, path: "/v1/contracts/{id}/steps", access: callers, scans: true,
 		summary: "What each statement did to a contract"}, a.contractSteps)
-	add(a, route{id: "contract-grants", method: get, path: "/v1/contract-grants", access: callers,
+	add(a, route{id: "contract-grants", method: get, path: "/v1/contract-grants", access: callers, scans: true,
 		summary: "The grants in force under the caller's contracts"}, a.contractGrants)
-	add(a, route{id: "dry-run", method: post, path: "/v1/dry-run", access: callers, maxBody: maxStatementBody,
+	add(a, route{id: "dry-run", method: post, path: "/v1/dry-run", access: callers, maxBody: maxStatementBody, scans: true,
 		summary: "What an unsigned statement about a contract would do"}, a.dryRun)
-	add(a, route{id: "reputations", method: get, path: "/v1/reputations", access: callers,
+	add(a, route{id: "reputations", method: get, path: "/v1/reputations", access: callers, scans: true,
 		summary: "Every member's score"}, a.listReputations)
-	add(a, route{id: "reputation", method: get, path: "/v1/reputations/{member}", access: callers,
+	add(a, route{id: "reputation", method: get, path: "/v1/reputations/{member}", access: callers, scans: true,
 		summary: "A member's score and the ratings behind it"}, a.reputation)
-	add(a, route{id: "assets", method: get, path: "/v1/assets", access: callers,
+	add(a, route{id: "assets", method: get, path: "/v1/assets", access: callers, scans: true,
 		summary: "Assets that the caller holds, has held or may receive"}, a.listAssets)
 	add(a, route{id: "asset", method: get, path: "/v1/asset", access: callers,
 		summary: "One asset"}, a.asset)
-	add(a, route{id: "asset-events", method: get, path: "/v1/asset/events", access: callers,
+	add(a, route{id: "asset-events", method: get, path: "/v1/asset/events", access: callers, scans: true,
 		summary: "An asset's history"}, a.assetEvents)
-	add(a, route{id: "custody", method: get, path: "/v1/asset/custody", access: callers,
+	add(a, route{id: "custody", method: get, path: "/v1/asset/custody", access: callers, scans: true,
 		summary: "An asset's registration, changes of holder and retirement"}, a.custody)
 
-	add(a, route{id: "sightings", method: get, path: "/v1/sightings", access: callers,
+	add(a, route{id: "sightings", method: get, path: "/v1/sightings", access: callers, scans: true,
 		summary: "Message entries that the caller is party to"}, a.sightings)
-	add(a, route{id: "notices", method: get, path: "/v1/notices", access: callers,
+	add(a, route{id: "notices", method: get, path: "/v1/notices", access: callers, scans: true,
 		summary: "Observers' starts, stops and possible losses"}, a.notices)
 	add(a, route{id: "gaps", method: get, path: "/v1/gaps", access: callers, heavy: true,
 		summary: "Missing and repeated sequence numbers"}, a.gaps)

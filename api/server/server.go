@@ -107,8 +107,19 @@ type route struct {
 	takes, gives string
 	// heavy routes take seconds, so a member may run only a few at once.
 	heavy bool
+	// scans routes read much of the log or the state, and wait their member's turn.
+	scans bool
+	// urgent routes give admin keys an allowance apart from their member's.
+	urgent bool
 	// stale routes also answer while the node is catching up.
 	stale bool
+}
+
+func (r route) run(ctx context.Context, c *call, handle func() error) error {
+	if r.scans {
+		return c.allowance.scanning(ctx, handle)
+	}
+	return handle()
 }
 
 // add registers a handler behind the gate. There is no other way to add a route.
@@ -120,7 +131,11 @@ func add[In, Out any](a *API, r route, handler func(context.Context, *call, *In)
 		if !ok {
 			return nil, a.explain(ctx, r, errors.New("the request has not passed the gate"))
 		}
-		out, err := handler(ctx, c, in)
+		var out *Out
+		err := r.run(ctx, c, func() (err error) {
+			out, err = handler(ctx, c, in)
+			return err
+		})
 		if err != nil {
 			return nil, a.explain(ctx, r, err)
 		}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"net/http"
+	"net/netip"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -22,6 +24,8 @@ const (
 	leeway = time.Minute
 	// maxToken has room for the signature of the largest RSA key.
 	maxToken = 8 << 10
+	// maxPendingTokens bounds the new tokens from one address that await their check.
+	maxPendingTokens = 64
 )
 
 // A grant is what a token with a good signature says. It holds nothing that can
@@ -35,11 +39,41 @@ type tokens struct {
 	checked *lru.Cache[[32]byte, grant]
 	// checking keeps a flood of forged tokens to half of the processors.
 	checking *semaphore.Weighted
+
+	mu      sync.Mutex
+	pending map[netip.Prefix]int
 }
 
 func newTokens() *tokens {
 	checked, _ := lru.New[[32]byte, grant](1 << 16) // it fails only for a size below one
-	return &tokens{checked, semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))}
+	return &tokens{
+		checked: checked, checking: semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2))), pending: map[netip.Prefix]int{},
+	}
+}
+
+// turn waits until a new token may be checked. Anyone can forge tokens, so no
+// address gets more than a few places in the queue.
+func (t *tokens) turn(ctx context.Context, from netip.Prefix) (done func(), err error) {
+	if t.count(from, 1) > maxPendingTokens {
+		err = rateLimited(0, "%d new tokens from your address are waiting to be checked; use each token for many requests", maxPendingTokens)
+	} else {
+		err = t.checking.Acquire(ctx, 1)
+	}
+	if err != nil {
+		t.count(from, -1)
+		return nil, err
+	}
+	return func() { t.checking.Release(1); t.count(from, -1) }, nil
+}
+
+// count changes the number of an address's pending tokens, and returns it.
+func (t *tokens) count(from netip.Prefix, change int) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pending[from] += change; t.pending[from] == 0 {
+		delete(t.pending, from)
+	}
+	return t.pending[from]
 }
 
 func badToken(format string, args ...any) error {
@@ -55,7 +89,7 @@ func (a *API) authenticate(req *http.Request) (*call, error) {
 	g, known := a.tokens.checked.Get(hash)
 	if !known {
 		var err error
-		if g, err = a.checkToken(req.Context(), strings.TrimSpace(compact)); err != nil {
+		if g, err = a.checkToken(req, strings.TrimSpace(compact)); err != nil {
 			return nil, err
 		}
 	}
@@ -82,11 +116,12 @@ func (a *API) caller(id pki.KeyID) (caller contracts.Caller, err error) {
 
 // checkToken checks all that does not depend on the time. Whose the key is, and
 // what became of it, is told only to one who holds it.
-func (a *API) checkToken(ctx context.Context, compact string) (grant, error) {
-	if err := a.tokens.checking.Acquire(ctx, 1); err != nil {
+func (a *API) checkToken(req *http.Request, compact string) (grant, error) {
+	done, err := a.tokens.turn(req.Context(), source(req))
+	if err != nil {
 		return grant{}, err
 	}
-	defer a.tokens.checking.Release(1)
+	defer done()
 	token, err := pki.ParseToken(compact, pki.TypeAccess)
 	if err != nil {
 		return grant{}, badToken("the access token: %v", err)

@@ -80,8 +80,9 @@ func (a *API) submit(ctx context.Context, c *call, statement string, packed []by
 }
 
 // charge requires the statement to be the caller's member's, and spends its
-// claims only once it is known to be genuine and new. So a node that was shown a
-// token and a batch cannot use them to drain that allowance elsewhere.
+// claims only once it is known to be genuine and not yet logged. So a node that
+// was shown a token and a batch can spend them again elsewhere only until the
+// batch is logged. Until then, every copy is charged.
 func (a *API) charge(c *call, tx *contracts.Tx) error {
 	return a.node.View(func(v contracts.View) error {
 		if key, registered := v.Key(tx.Key()); registered && topic.Owner(key.Subject) != c.Member {

@@ -101,8 +101,12 @@ func TestEveryOrderFoundsTheSameLedger(t *testing.T) {
 		if trust.Fingerprint() != frozen || !bytes.Equal(trust.Marshal(), first) {
 			t.Fatalf("fingerprint %s, want %s and the same file", trust.Fingerprint(), frozen)
 		}
+		var nodes []string
+		for _, n := range trust.Genesis().Roster {
+			nodes = append(nodes, n.Name)
+		}
 		for _, c := range cards {
-			if err := c.CheckFounder(trust.Genesis()); err != nil {
+			if err := c.CheckFounder(trust.Genesis(), nodes...); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -136,10 +140,7 @@ func TestAnAlteredCardIsRefused(t *testing.T) {
 			wantError(t, c.Verify(), "altered")
 			_, err := card.Found(c)
 			wantError(t, err, "altered")
-			// A card with no node claims only its member, which is intact.
-			if c.Node != nil {
-				wantError(t, c.CheckFounder(trust.Genesis()), "the genesis")
-			}
+			wantError(t, c.CheckFounder(trust.Genesis()), "the genesis")
 		})
 	}
 	c := newCard("factory", "factory")

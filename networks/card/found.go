@@ -69,8 +69,13 @@ func (c *Card) addTo(g *entry.Genesis) error {
 	return nil
 }
 
+// ErrStrayNode is matched when a genesis gives a member a node that it has not
+// owned to. Whoever assembled the genesis may hold that node's keys.
+var ErrStrayNode = errors.New("a node that is not on its card")
+
 // CheckFounder reports any way in which the genesis departs from the card.
-func (c *Card) CheckFounder(g *entry.Genesis) error {
+// OtherNodes names the nodes on the member's other cards.
+func (c *Card) CheckFounder(g *entry.Genesis, otherNodes ...string) error {
 	if g.Name != c.Network {
 		return fmt.Errorf("the genesis founds the network %s, and the card is for %s", g.Name, c.Network)
 	}
@@ -83,6 +88,11 @@ func (c *Card) CheckFounder(g *entry.Genesis) error {
 	}
 	if c.Node != nil && !slices.Contains(g.Roster, *c.Node) {
 		return fmt.Errorf("the genesis does not list the node %s as its card does", c.Node.Name)
+	}
+	for _, n := range g.Roster {
+		if n.Member == c.Member && (c.Node == nil || n != *c.Node) && !slices.Contains(otherNodes, n.Name) {
+			return fmt.Errorf("the genesis gives %s %w: %s", c.Member, ErrStrayNode, n.Name)
+		}
 	}
 	return nil
 }
