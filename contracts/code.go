@@ -218,7 +218,7 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeLastMember:       {"last-member", "no active member would be left to vote; admit or reinstate another first"},
 	CodeTooManyMembers:   {"too-many-members", "the consortium has as many members as the rules allow; remove one first"},
 	CodeTooManyCertified: {"too-many-certified", "the member would have more roles or attributes than the rules allow; withdraw some"},
-	CodeNoChange:         {"no-change", "things already are as the proposal would make them"},
+	CodeNoChange:         {"no-change", "things already are as this would make them"},
 	CodeNodeExists:       {"node-exists", "a node of this name is on the roster; choose another name, or re-key that node"},
 	CodeUnknownNode:      {"unknown-node", "no node of this name is on the roster; check its name"},
 	CodeNodeOwner:        {"node-owner", "the node of this name belongs to another member; remove it and add a new one instead"},

@@ -151,8 +151,9 @@ func (d *draft) administeredKey(id pki.KeyID, by Caller) (KeyTerms, Code) {
 }
 
 // RevokeKey ends a key at once and for good. It needs an admin of the key's
-// member, or the key itself. A revoked key can be revoked again only to record
-// an earlier compromise.
+// member, or the key itself. Only an admin may give CompromisedSince, or a key
+// could disown all that it has signed. A revoked key can be revoked again only to
+// record an earlier compromise.
 type RevokeKey struct {
 	Key pki.KeyID `json:"key"`
 	// Reason is one line, which every node keeps for ever.
@@ -172,7 +173,7 @@ func (r RevokeKey) check() error {
 
 func (r RevokeKey) apply(d *draft, by Caller) Code {
 	key, code := d.administeredKey(r.Key, by)
-	if code != OK && r.Key != by.Key.ID() {
+	if code != OK && (r.Key != by.Key.ID() || !r.CompromisedSince.IsZero()) {
 		return code
 	}
 	if code := d.revoke(r, by.Subject); code != OK {

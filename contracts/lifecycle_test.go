@@ -160,3 +160,33 @@ func TestRevocationForgivesAFastClock(t *testing.T) {
 	}
 	w.expect(CodeAlreadyRevoked, "factory", w.rotation("factory/press", "factory/press#2", time.Hour))
 }
+
+func TestAKeyCannotDisownItsPast(t *testing.T) {
+	w := newWorld(t)
+	w.register("factory/press")
+	w.expect(CodeNotAdmin, "factory/press", RevokeKey{Key: idOf("factory/press"), CompromisedSince: founding})
+	w.do("factory/press", RevokeKey{Key: idOf("factory/press")})
+}
+
+func TestSetSubjectKeepsWhatItDoesNotMention(t *testing.T) {
+	w := newWorld(t)
+	for _, step := range []struct {
+		roles, scope []string
+		code         Code
+		want         string
+	}{
+		{nil, nil, OK, ";"},
+		{nil, []string{"factory/a"}, OK, ";factory/a"},
+		{[]string{"b", "a"}, nil, OK, "a,b;factory/a"},
+		{[]string{"a", "b"}, nil, CodeNoChange, "a,b;factory/a"},
+		{nil, nil, CodeNoChange, "a,b;factory/a"},
+		{nil, []string{}, OK, "a,b;"},
+		{[]string{}, nil, OK, ";"},
+	} {
+		w.expect(step.code, "factory", SetSubject{Subject: "factory/press", Roles: step.roles, Scope: step.scope})
+		s, _ := w.Subject("factory/press")
+		if got := strings.Join(s.Roles, ",") + ";" + strings.Join(s.Scope, ","); got != step.want {
+			t.Errorf("after %+v: got %q", step, got)
+		}
+	}
+}

@@ -27,7 +27,8 @@ func story(t tester) *world {
 	w.do("recycler", b)
 	w.do("factory", w.rotation("factory/press", "factory/press#2", time.Hour))
 	w.expect(CodeOtherMember, "recycler", RevokeKey{Key: idOf("factory/press")})
-	w.do("factory/press", RevokeKey{Key: idOf("factory/press"), Reason: "stolen", CompromisedSince: founding})
+	w.do("factory/press", RevokeKey{Key: idOf("factory/press"), Reason: "stolen"})
+	w.do("factory", RevokeKey{Key: idOf("factory/press"), CompromisedSince: founding})
 	conflict := w.batch(sighting("b", ""))
 	conflict.Number = b.Number
 	w.expect(CodeBatchConflict, "recycler", conflict)

@@ -3,6 +3,7 @@ package contracts
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
@@ -29,13 +30,16 @@ func (v View) Subjects(member string) []Subject {
 	return append([]Subject{own}, loadAll[Subject](v, atSubject(member+"/"))...)
 }
 
-// SetSubject replaces a subject's roles and scope, and creates the subject if it
-// is new. It needs an admin of the subject's member.
+// SetSubject replaces a subject's roles, its scope or both, and creates the subject
+// if it is new. It needs an admin of the subject's member.
+//
+// A nil list is kept as it is, and an empty one is cleared. So an admin never has
+// to sign what a node says that the subject has now.
 type SetSubject struct {
 	Subject string   `json:"subject"`
-	Roles   []string `json:"roles,omitempty"`
+	Roles   []string `json:"roles,omitzero"`
 	// Scope holds patterns in MQTT's spelling, such as "factory/press-7/#".
-	Scope []string `json:"scope,omitempty"`
+	Scope []string `json:"scope,omitzero"`
 }
 
 // Type implements [Body].
@@ -63,6 +67,18 @@ func (s SetSubject) apply(d *draft, by Caller) Code {
 	if code := by.administers(s.Subject); code != OK {
 		return code
 	}
-	d.put(atSubject(s.Subject), Subject{Name: s.Subject, Roles: sorted(s.Roles), Scope: sorted(s.Scope)})
+	was, exists := d.Subject(s.Subject)
+	next := Subject{Name: s.Subject, Roles: replaced(was.Roles, s.Roles), Scope: replaced(was.Scope, s.Scope)}
+	if exists && slices.Equal(next.Roles, was.Roles) && slices.Equal(next.Scope, was.Scope) {
+		return CodeNoChange
+	}
+	d.put(atSubject(s.Subject), next)
 	return OK
+}
+
+func replaced(present, given []string) []string {
+	if given == nil {
+		return present
+	}
+	return sorted(given)
 }

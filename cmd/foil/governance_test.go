@@ -15,6 +15,7 @@ import (
 func init() {
 	scriptCommands["pass"] = scriptPass
 	scriptCommands["misreport"] = scriptMisreport
+	scriptCommands["refuse"] = scriptRefuse
 }
 
 // pass ARG... has the factory run "foil propose ARG...", and the other founders
@@ -36,24 +37,42 @@ func scriptPass(ts *testscript.TestScript, negated bool, args []string) {
 }
 
 // misreport OLD NEW points FOIL_URL at a node that replaces one text with
-// another in all that it says of proposals.
+// another in all that it says, apart from what its receipts hold.
 func scriptMisreport(ts *testscript.TestScript, negated bool, args []string) {
-	ledger := scriptOf(ts).ledger
-	scriptUsage(ts, !negated && len(args) == 2 && ledger != nil, "misreport OLD NEW, after ledger")
-	node, err := url.Parse(ledger.URLs()[0])
-	ts.Check(err)
-	liar := httputil.NewSingleHostReverseProxy(node)
+	scriptUsage(ts, !negated && len(args) == 2, "misreport OLD NEW")
+	liar := proxyOfNode(ts)
 	liar.ModifyResponse = func(r *http.Response) error {
-		if !strings.HasPrefix(r.Request.URL.Path, "/v1/proposals") {
-			return nil
-		}
 		defer r.Body.Close()
 		body, err := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(bytes.ReplaceAll(body, []byte(args[0]), []byte(args[1]))))
 		r.Header.Del("Content-Length")
 		return err
 	}
-	server := httptest.NewServer(liar)
+	serveAsNode(ts, liar)
+}
+
+// refuse CODE points FOIL_URL at a node that drops every statement, and says
+// that the rules refused it.
+func scriptRefuse(ts *testscript.TestScript, negated bool, args []string) {
+	scriptUsage(ts, !negated && len(args) == 1, "refuse CODE")
+	mux := http.NewServeMux()
+	mux.Handle("/", proxyOfNode(ts))
+	mux.HandleFunc("/v1/statements", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"code":"`+args[0]+`"}`, http.StatusUnprocessableEntity)
+	})
+	serveAsNode(ts, mux)
+}
+
+func proxyOfNode(ts *testscript.TestScript) *httputil.ReverseProxy {
+	ledger := scriptOf(ts).ledger
+	scriptUsage(ts, ledger != nil, "a false node comes after ledger")
+	node, err := url.Parse(ledger.URLs()[0])
+	ts.Check(err)
+	return httputil.NewSingleHostReverseProxy(node)
+}
+
+func serveAsNode(ts *testscript.TestScript, handler http.Handler) {
+	server := httptest.NewServer(handler)
 	ts.Defer(server.Close)
 	ts.Setenv("FOIL_URL", server.URL)
 }

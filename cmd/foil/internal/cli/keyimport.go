@@ -100,10 +100,11 @@ func (c *keyImportCmd) Run(a *app) error {
 
 // An importer brings the ledger into line with rows.
 type importer struct {
-	app      *app
-	client   *api.Client
-	member   string
-	subjects map[string]contracts.Subject // As they were at the start.
+	app    *app
+	client *api.Client
+	member string
+	// listed are the subjects that a node knew at the start. It only spares lookups.
+	listed map[string]bool
 }
 
 func newImporter(a *app) (*importer, error) {
@@ -122,9 +123,9 @@ func newImporter(a *app) (*importer, error) {
 	if err != nil {
 		return nil, err
 	}
-	im := &importer{app: a, client: client, member: self.Member, subjects: map[string]contracts.Subject{}}
+	im := &importer{app: a, client: client, member: self.Member, listed: map[string]bool{}}
 	for _, s := range subjects {
-		im.subjects[s.Name] = s
+		im.listed[s.Name] = true
 	}
 	return im, nil
 }
@@ -163,10 +164,9 @@ func (im *importer) applyAll(rows []*importRow) {
 
 // applySubject reports whether the ledger answered.
 func (im *importer) applySubject(ctx context.Context, rows []*importRow) bool {
-	subject := im.subjects[rows[0].Subject]
 	answered := true
 	for _, row := range rows {
-		err := im.apply(ctx, row, &subject)
+		err := im.apply(ctx, row)
 		if errors.Is(err, context.Canceled) {
 			err = withStatus(statusNoAnswer, errors.New("the import was stopped; run it again"))
 		}
@@ -178,50 +178,47 @@ func (im *importer) applySubject(ctx context.Context, rows []*importRow) bool {
 	return answered
 }
 
-// apply looks before it writes, since even a refused statement is logged for
-// ever. It sets the scope first, so that the key is never good without it.
-func (im *importer) apply(ctx context.Context, row *importRow, subject *contracts.Subject) error {
+// apply sets the scope first, so that the key is never good without it. Nothing
+// proves what a subject's roles and scope are now, so it always sends those that
+// the row gives, and the rules say whether they changed.
+func (im *importer) apply(ctx context.Context, row *importRow) error {
 	if topic.Owner(row.Subject) != im.member {
 		return &contracts.Refusal{Code: contracts.CodeOtherMember, Reason: fmt.Sprintf("you are an admin of %s, whose subjects begin with %[1]s/", im.member)}
 	}
-	register, err := im.needsRegistering(ctx, row, subject.Name != "")
+	register, err := im.needsRegistering(ctx, row)
 	if err != nil {
 		return err
 	}
 	row.Result = rowUnchanged
-	want := contracts.Subject{Name: row.Subject, Roles: orKept(row.Roles, subject.Roles), Scope: orKept(row.Scope, subject.Scope)}
-	if !slices.Equal(want.Roles, subject.Roles) || !slices.Equal(want.Scope, subject.Scope) || subject.Name == "" && !register {
-		if _, err := im.client.Submit(ctx, contracts.SetSubject{Subject: want.Name, Roles: want.Roles, Scope: want.Scope}); err != nil {
+	if row.Roles != nil || row.Scope != nil || row.key.Key == nil {
+		set := contracts.SetSubject{Subject: row.Subject, Roles: row.Roles, Scope: row.Scope}
+		if err := im.submit(ctx, row, set, contracts.CodeNoChange, rowUpdated); err != nil {
 			return err
 		}
-		*subject, row.Result = want, rowUpdated
 	}
 	if !register {
 		return nil
 	}
-	_, err = im.client.Submit(ctx, contracts.RegisterKey{
+	return im.submit(ctx, row, contracts.RegisterKey{
 		Subject: row.Subject, Key: row.key.Key, Proof: row.key.Proof, Purposes: row.Purposes, NotBefore: row.NotBefore, NotAfter: row.NotAfter,
-	})
-	if refusedWith(err, contracts.CodeAlreadyRegistered) {
-		return nil
-	}
-	if err == nil {
-		subject.Name, row.Result = row.Subject, rowRegistered
+	}, contracts.CodeAlreadyRegistered, rowRegistered)
+}
+
+// submit gives the row a result, unless the ledger logs that there was nothing to do.
+func (im *importer) submit(ctx context.Context, row *importRow, body contracts.Body, nothingToDo contracts.Code, result string) error {
+	ack, err := im.client.Submit(ctx, body)
+	same, err := alreadySo(ack, err, nothingToDo)
+	if err == nil && !same {
+		row.Result = result
 	}
 	return err
 }
 
-// orKept is for lists where leaving one out means "as it is", never "no limit".
-func orKept(given, present []string) []string {
-	if len(given) == 0 {
-		return present
-	}
-	return given
-}
-
-func (im *importer) needsRegistering(ctx context.Context, row *importRow, subjectExists bool) (bool, error) {
+// needsRegistering looks before a write, since even a refused statement is logged
+// for ever. A row counts as done only if its very registration is proved.
+func (im *importer) needsRegistering(ctx context.Context, row *importRow) (bool, error) {
 	// A new subject has no keys, and only asking every node shows that one is absent.
-	if row.key.Key == nil || !subjectExists {
+	if row.key.Key == nil || !im.listed[row.Subject] {
 		return row.key.Key != nil, nil
 	}
 	known, err := im.client.Key(ctx, row.ID)
@@ -234,10 +231,16 @@ func (im *importer) needsRegistering(ctx context.Context, row *importRow, subjec
 		return false, &contracts.Refusal{Code: contracts.CodeKeyTaken, Reason: "the key belongs to " + known.Subject + " for ever; make a new key"}
 	case known.Revoked != nil || known.ReplacedBy != nil:
 		return false, &contracts.Refusal{Code: contracts.CodeKeyRetired}
-	case !slices.Equal(known.Purposes, row.Purposes) || !known.NotBefore.Equal(row.NotBefore) || !known.NotAfter.Equal(row.NotAfter):
+	case !row.hasTerms(known.Purposes, known.NotBefore, known.NotAfter):
 		return false, &contracts.Refusal{Code: contracts.CodeOtherTerms}
 	}
-	return false, nil
+	body, err := registeredBy(ctx, im.client, known)
+	logged, ok := body.(contracts.RegisterKey)
+	return !ok || !row.hasTerms(logged.Purposes, logged.NotBefore, logged.NotAfter), err
+}
+
+func (r *importRow) hasTerms(purposes []contracts.Purpose, notBefore, notAfter time.Time) bool {
+	return slices.Equal(purposes, r.Purposes) && notBefore.Equal(r.NotBefore) && notAfter.Equal(r.NotAfter)
 }
 
 func reportImport(a *app, rows []*importRow) (err error) {

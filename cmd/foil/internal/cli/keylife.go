@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
@@ -24,6 +28,48 @@ type keyChange struct {
 func refusedWith(err error, code contracts.Code) bool {
 	refusal, ok := errors.AsType[*contracts.Refusal](err)
 	return ok && refusal.Code == code
+}
+
+// alreadySo reports whether a statement was refused with a code that means there
+// was nothing to do. Such a refusal is always logged, so without its receipt it is
+// only a node's way to keep the statement off the ledger.
+func alreadySo(ack *api.Ack, err error, code contracts.Code) (bool, error) {
+	switch {
+	case !refusedWith(err, code):
+		return false, err
+	case ack == nil:
+		return false, fmt.Errorf("%w: a node answered %s without proof, so the change may not have been made; use another node", api.ErrUnavailable, code)
+	}
+	return true, nil
+}
+
+// registeredBy returns the proved statement that comes just before a key's entry,
+// or nil. For a key that was registered or rotated in, it is the one that did so.
+func registeredBy(ctx context.Context, client *api.Client, key *api.KeyInfo) (contracts.Body, error) {
+	proved, err := client.ReceiptAt(ctx, key.Index-1)
+	if err != nil {
+		return nil, err
+	}
+	e, err := entry.Parse(proved.Entry)
+	if err != nil || e.Statement == nil {
+		return nil, err
+	}
+	statement, err := contracts.ReadStatement(e.Statement.JWS)
+	if err != nil {
+		return nil, err
+	}
+	return statement.Body, nil
+}
+
+// hasReplaced reports whether the log proves that one key was rotated to another.
+func hasReplaced(ctx context.Context, client *api.Client, successor, old pki.KeyID) bool {
+	key, err := client.Key(ctx, successor)
+	if err != nil {
+		return false
+	}
+	body, err := registeredBy(ctx, client, key)
+	rotation, ok := body.(contracts.RotateKey)
+	return err == nil && ok && rotation.Old == old
 }
 
 // keyEndFlags end a key's validity.
@@ -96,8 +142,8 @@ func (c *keyRegisterCmd) Run(a *app) error {
 	ack, err := client.Submit(a.context(), contracts.RegisterKey{
 		Subject: c.Subject, Key: key.Key, Proof: key.Proof, Purposes: purposes, NotBefore: c.NotBefore, NotAfter: c.End.end(c.NotBefore),
 	})
-	switch {
-	case refusedWith(err, contracts.CodeAlreadyRegistered):
+	switch same, err := alreadySo(ack, err, contracts.CodeAlreadyRegistered); {
+	case same:
 		change.Result = "unchanged"
 		return a.result(change, "key %s is already registered to %s", change.ID, c.Subject)
 	case refusedWith(err, contracts.CodeOtherMember) && !strings.Contains(c.Subject, "/"):
@@ -142,7 +188,7 @@ func (c *keyRotateCmd) Run(a *app) error {
 		return err
 	}
 	change := keyChange{Result: "rotated", ID: key.Key.ID(), Subject: old.Subject, Replaces: id}
-	if old.ReplacedBy != nil && *old.ReplacedBy == change.ID {
+	if old.ReplacedBy != nil && *old.ReplacedBy == change.ID && hasReplaced(a.context(), client, change.ID, id) {
 		change.Result = "unchanged"
 		return a.result(change, "key %s has already replaced %s", change.ID, id)
 	}
@@ -167,7 +213,7 @@ type keyRevokeCmd struct {
 }
 
 func (*keyRevokeCmd) Help() string {
-	return `Needs an admin key of the key's member, or the key itself. Messages logged earlier keep their receipts; verifying them online reports --compromised-since.
+	return `Needs an admin key of the key's member, or the key itself; --compromised-since needs an admin key. Messages logged earlier keep their receipts; verifying them online reports --compromised-since.
 
 Example:
 
@@ -185,11 +231,12 @@ func (c *keyRevokeCmd) Run(a *app) error {
 		return err
 	}
 	ack, err := client.Submit(a.context(), contracts.RevokeKey{Key: id, Reason: c.Reason, CompromisedSince: c.CompromisedSince})
-	if refusedWith(err, contracts.CodeAlreadyRevoked) && c.CompromisedSince.IsZero() {
+	same, failure := alreadySo(ack, err, contracts.CodeAlreadyRevoked)
+	switch {
+	case same && c.CompromisedSince.IsZero():
 		return a.result(keyChange{Result: "unchanged", ID: id}, "key %s is already revoked", id)
-	}
-	if err != nil {
-		return err
+	case err != nil:
+		return cmp.Or(failure, err)
 	}
 	return a.result(keyChange{Result: "revoked", ID: id, Index: ack.Index}, "revoked key %s in entry %d", id, ack.Index)
 }

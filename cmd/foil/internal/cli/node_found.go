@@ -70,7 +70,7 @@ func (c nodeInitCmd) Run(a *app) (err error) {
 		return err
 	}
 	if len(c.Admin) == 0 {
-		a.sayf("%s is the admin key of %s. The node does not need it: keep it safe, away from the node", filepath.Join(c.Dir, networks.AdminFile), c.Member)
+		a.sayf("%s is the admin key of %s. The node does not need it: keep it safe, away from the node", filepath.Join(c.Dir, config.AdminName()), c.Member)
 	}
 	if made.Node != nil && made.Node.Address == "" {
 		a.sayf("the card has no --address, so this node will call others and none can call it")
@@ -203,14 +203,15 @@ func (c nodeSignCmd) Run(a *app) error {
 }
 
 type nodeJoinCmd struct {
-	File        string `arg:"" name:"trustfile" help:"The trust file, or - for stdin."`
-	Dir         string `required:"" placeholder:"DIR" help:"The directory that \"foil node init\" made."`
-	Fingerprint string `placeholder:"HEX" help:"The fingerprint that the other members confirmed to you. Without it, the file is only shown."`
-	Admitted    bool   `help:"The card was made for the founding, but comes in by a vote."`
+	File        string   `arg:"" name:"trustfile" help:"The trust file, or - for stdin."`
+	Dir         string   `required:"" placeholder:"DIR" help:"The directory that \"foil node init\" made."`
+	Fingerprint string   `placeholder:"HEX" help:"The fingerprint that the other members confirmed to you. Without it, the file is only shown."`
+	Admitted    bool     `help:"The card was made for the founding, but comes in by a vote."`
+	OtherNode   []string `placeholder:"NAME" help:"A node on another of your member's founding cards. Repeatable."`
 }
 
 func (nodeJoinCmd) Help() string {
-	return `Shows who is in the trust file, checks its fingerprint, and checks that a founder's own card is in it unaltered. Get the fingerprint from the other members, by some other way than the file came. A wiped node joins again with the same command.
+	return `Shows who is in the trust file, checks its fingerprint, and checks that a founder's own card is in it unaltered and that its member has no node there but those you name. Get the fingerprint from the other members, by some other way than the file came. A wiped node joins again with the same command.
 
 Example:
 
@@ -228,10 +229,13 @@ func (c nodeJoinCmd) Run(a *app) error {
 	if err := checkFingerprint(c.Fingerprint, trust); err != nil {
 		return err
 	}
-	err = networks.Join(c.Dir, trust, c.Admitted)
-	if errors.Is(err, networks.ErrNotAsCarded) {
+	err = networks.Join(c.Dir, trust, c.Admitted, c.OtherNode...)
+	switch {
+	case errors.Is(err, card.ErrStrayNode):
+		return withStatus(statusNo, fmt.Errorf("%w\nif your member made that node, name it with --other-node; if not, have the ledger founded again", err))
+	case errors.Is(err, networks.ErrNotAsCarded):
 		return withStatus(statusNo, fmt.Errorf("%w\nhave the ledger founded again with this card; or, if it is to come in by a vote, add --admitted", err))
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	return a.result(map[string]string{"dir": c.Dir, "ledger": trust.Ledger(), "fingerprint": trust.Fingerprint()},

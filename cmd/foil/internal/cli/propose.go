@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/networks/card"
@@ -102,7 +104,34 @@ func (f nodeRoleFlags) readNode(a *app, path string) (*entry.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.nodeOf(c)
+	node, err := f.nodeOf(c)
+	if err != nil {
+		return nil, err
+	}
+	return node, inFile(path, checkVouched(a, c))
+}
+
+// checkVouched requires a present admin key of the card's member among those that
+// signed it. Anyone can make a card in a member's name, with keys of their own.
+func checkVouched(a *app, c *card.Card) error {
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	for _, signer := range c.Admins {
+		key, err := client.Key(a.context(), signer.ID())
+		if errors.Is(err, api.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		valid := key.Revoked == nil && !now.Before(key.NotBefore) && (key.NotAfter.IsZero() || now.Before(key.NotAfter))
+		if key.Subject == c.Member && key.Has(contracts.PurposeAdmin) && valid {
+			return nil
+		}
+	}
+	return withStatus(statusNo, fmt.Errorf("no present admin key of %s has signed the card; its admin makes one with `foil node init --admin KEYFILE`", c.Member))
 }
 
 // parseCertified reads NAME=VALUE pairs.
@@ -263,7 +292,7 @@ type aboutNode struct {
 type proposeAddNodeCmd aboutNode
 
 func (*proposeAddNodeCmd) Help() string {
-	return `A member may run one validator and any number of followers. Only the card's node is used.
+	return `A member may run one validator and any number of followers. A present admin key of the member must have signed the card, and only its node is used.
 
 Example:
 
@@ -281,7 +310,7 @@ func (c *proposeAddNodeCmd) Run(a *app) error {
 type proposeRekeyNodeCmd aboutNode
 
 func (*proposeRekeyNodeCmd) Help() string {
-	return `Replaces the node of the same name and member with the one on the card. With the card that it joined by, --validator promotes it and --follower demotes it.
+	return `Replaces the node of the same name and member with the one on the card, which a present admin key of that member must have signed. With the card that it joined by, --validator promotes it and --follower demotes it.
 
 Example:
 

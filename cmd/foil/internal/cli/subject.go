@@ -53,28 +53,39 @@ func (c *subjectSetCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	subjects, err := readSubjects(a, client, "")
+	set := contracts.SetSubject{Subject: c.Name, Roles: givenList(c.Role, c.NoRoles), Scope: givenList(c.Scope, c.NoScope)}
+	ack, err := client.Submit(a.context(), set)
+	same, err := alreadySo(ack, err, contracts.CodeNoChange)
 	if err != nil {
 		return err
 	}
-	s := contracts.Subject{Name: c.Name}
-	if i := slices.IndexFunc(subjects, func(s contracts.Subject) bool { return s.Name == c.Name }); i >= 0 {
-		s = subjects[i]
+	result := struct {
+		Result string   `json:"result"`
+		Name   string   `json:"name"`
+		Roles  []string `json:"roles,omitzero"`
+		Scope  []string `json:"scope,omitzero"`
+		Index  uint64   `json:"index"`
+	}{"set", c.Name, set.Roles, set.Scope, ack.Index}
+	if same {
+		result.Result = "unchanged"
+		return a.result(result, "%s is already so", c.Name)
 	}
-	s.Roles, s.Scope = changedList(s.Roles, c.Role, c.NoRoles), changedList(s.Scope, c.Scope, c.NoScope)
-	ack, err := client.Submit(a.context(), contracts.SetSubject{Subject: s.Name, Roles: s.Roles, Scope: s.Scope})
-	if err != nil {
-		return err
-	}
-	return a.result(map[string]any{"name": s.Name, "roles": s.Roles, "scope": s.Scope, "index": ack.Index},
-		"set %s in entry %d: roles %s; scope %s", s.Name, ack.Index, listOr(s.Roles, "none"), listOr(s.Scope, "unlimited"))
+	return a.result(result, "set %s in entry %d: roles %s; scope %s", c.Name, ack.Index, listOrKept(set.Roles, "none"), listOrKept(set.Scope, "unlimited"))
 }
 
-func changedList(present, given []string, empty bool) []string {
+// givenList returns a list as [contracts.SetSubject] takes it: nil to keep it.
+func givenList(given []string, empty bool) []string {
 	if empty {
-		return nil
+		return []string{}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(orKept(given, present))))
+	return slices.Compact(slices.Sorted(slices.Values(given)))
+}
+
+func listOrKept(list []string, empty string) string {
+	if list == nil {
+		return "kept"
+	}
+	return listOr(list, empty)
 }
 
 func listOr(list []string, otherwise string) string {

@@ -163,7 +163,23 @@ func changeRows(c contracts.Change) [][]string {
 	if node != nil {
 		rows = append(rows, proposedNodeRows(*node)...)
 	}
+	if owner := keyOwner(c, node); owner != "" {
+		add("compare", fmt.Sprintf("the ledger does not know who holds these keys: before you vote, confirm them with %s over a channel that you trust", owner))
+	}
 	return rows
+}
+
+// keyOwner returns the member in whose name a change brings in keys, if it does.
+func keyOwner(c contracts.Change, node *entry.Node) string {
+	switch {
+	case c.Admit != nil:
+		return c.Admit.Member
+	case c.Recover != nil:
+		return c.Recover.Member
+	case node != nil:
+		return node.Member
+	}
+	return ""
 }
 
 func proposedNodeRows(n entry.Node) [][]string {
