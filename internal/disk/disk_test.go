@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -97,4 +98,27 @@ func TestLock(t *testing.T) {
 	if _, err := Lock(filepath.Join(dir, "absent")); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("Lock of no directory: %v", err)
 	}
+}
+
+func TestStreamNewIsWholeOrAbsentAndNeverOverwrites(t *testing.T) {
+	path, broken := filepath.Join(t.TempDir(), "backup"), errors.New("broken")
+	stream := func(text string, then func() error) (int64, error) {
+		return StreamNew(path, 0o600, func(w io.Writer) error {
+			_, err := io.WriteString(w, text)
+			return errors.Join(err, then())
+		})
+	}
+	if _, err := stream("part", func() error { return broken }); !errors.Is(err, broken) {
+		t.Errorf("a stream that broke off: %v", err)
+	}
+	_, err := stream("slower", func() error {
+		if size, err := stream("faster", func() error { return nil }); size != 6 || err != nil {
+			t.Errorf("the first to finish: %d bytes, %v", size, err)
+		}
+		return nil
+	})
+	if !errors.Is(err, fs.ErrExist) {
+		t.Errorf("the second to finish: %v", err)
+	}
+	wantOnly(t, path, "faster", 0o600)
 }

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/internal/disk"
@@ -81,42 +81,13 @@ func (c nodeBackupCmd) Run(a *app) error {
 		}
 		return backup(a.stdout)
 	}
-	size, err := streamNew(c.Out, backup)
-	if err != nil {
+	size, err := disk.StreamNew(c.Out, 0o600, backup)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and is never overwritten: choose another name", c.Out)
+	} else if err != nil {
 		return err
 	}
 	return a.result(map[string]any{"file": c.Out, "bytes": size}, "wrote %s (%d bytes)", c.Out, size)
-}
-
-// streamNew creates a file from what write produces. The name appears only once
-// the file is whole and durable, so a failed backup cannot be taken for a good one.
-func streamNew(path string, write func(io.Writer) error) (size int64, err error) {
-	absent := func() error {
-		if _, err := os.Lstat(path); err == nil {
-			return fmt.Errorf("%s exists, and is never overwritten: choose another name", path)
-		}
-		return nil
-	}
-	if err := absent(); err != nil {
-		return 0, err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
-	if err != nil {
-		return 0, err
-	}
-	defer os.Remove(f.Name())
-	defer f.Close()
-	if err := write(f); err != nil {
-		return 0, err
-	}
-	size, err = f.Seek(0, io.SeekCurrent)
-	if err := errors.Join(err, f.Sync(), f.Close(), absent()); err != nil {
-		return 0, err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return 0, err
-	}
-	return size, disk.SyncDir(filepath.Dir(path))
 }
 
 type nodeRestoreCmd struct {
