@@ -27,7 +27,7 @@ var (
 // A Problem is a node's refusal of a request (RFC 9457). It is that node's word
 // and proves nothing. Where it reports a refusal by the rules, it wraps a
 // [contracts.Refusal].
-type Problem struct {
+type Problem struct { //nolint:errname // RFC 9457's name for it
 	// Status is the HTTP status.
 	Status int
 	// Code is a stable name, listed in docs/api.md.

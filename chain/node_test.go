@@ -69,10 +69,10 @@ func TestLargeBatchesCrossAnIncompleteMesh(t *testing.T) {
 	}
 	acknowledged := map[uint64]string{}
 	for i := range 4 {
-		claims := make([]entry.Claim, 4000)
+		var claims []entry.Claim
 		body := fmt.Sprint("through ", i)
-		for j := range claims {
-			claims[j] = sighting(fmt.Sprint(body, j))
+		for j := range 4000 {
+			claims = append(claims, sighting(fmt.Sprint(body, j)))
 		}
 		tx := batchOf(c.trust.Ledger(), "m0", append(claims, sighting(body))...)
 		if len(tx.Bytes()) <= 2*mesh.SmallTransaction {

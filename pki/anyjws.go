@@ -134,7 +134,11 @@ func parseAny(jws []byte) (*jose.JSONWebSignature, error) {
 	for _, a := range algorithms {
 		names = append(names, jose.SignatureAlgorithm(a.name))
 	}
-	parsed, err := jose.ParseSigned(string(jws), names)
+	parse := jose.ParseSignedCompact
+	if bytes.HasPrefix(bytes.TrimSpace(jws), []byte("{")) {
+		parse = jose.ParseSignedJSON
+	}
+	parsed, err := parse(string(jws), names)
 	if unexpected, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {
 		_, refusal := findAlgorithm(string(unexpected.Got))
 		return nil, fmt.Errorf("%w: %v", ErrRefusedAlgorithm, refusal)

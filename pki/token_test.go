@@ -41,7 +41,7 @@ func TestTokensAgreeWithGoJOSE(t *testing.T) {
 			key, _ := newKey(alg)
 			s := must(must(pki.NewSigner(hsm{Signer: key})).WithAlgorithm(alg))
 			ours := must(s.SignToken(pki.TypeAccess, []byte("ours")))
-			if got, err := must(jose.ParseSigned(ours, []jose.SignatureAlgorithm{jose.SignatureAlgorithm(alg)})).Verify(key.Public()); string(got) != "ours" {
+			if got, err := must(jose.ParseSignedCompact(ours, []jose.SignatureAlgorithm{jose.SignatureAlgorithm(alg)})).Verify(key.Public()); string(got) != "ours" {
 				t.Errorf("go-jose read %q, %v", got, err)
 			}
 

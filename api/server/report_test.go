@@ -129,8 +129,7 @@ func TestKeyChangesArePushed(t *testing.T) {
 				return c
 			}
 		}
-		t.Fatalf("never told of %s", what)
-		panic("unreachable")
+		panic("never told of " + what)
 	}
 	all := func(c api.KeyChange) bool { return c.All }
 

@@ -94,7 +94,7 @@ func parseJSON(text []byte) (*yaml.Node, error) {
 func checkPlain(n *yaml.Node, depth int) error {
 	switch {
 	case n.Kind == yaml.AliasNode || n.Style&yaml.TaggedStyle != 0:
-		return fmt.Errorf("line %d: YAML's aliases and tags are not read; write the value out, in quotes if it begins with * or !", n.Line)
+		return fmt.Errorf("line %d: YAML's aliases and tags are not read; write the value out, in quotes if it begins with ! or *", n.Line)
 	case depth > strictjson.MaxDepth:
 		return fmt.Errorf("line %d: it is nested more than %d levels deep", n.Line, strictjson.MaxDepth)
 	}

@@ -49,7 +49,7 @@ func (c devCmd) Run(a *app) error {
 	if err == nil {
 		select {
 		case <-a.context().Done():
-		case <-local.Failed(): // Close returns the cause.
+		case <-local.Failed(): //nolint:errcheck // Close returns the cause.
 		}
 	}
 	if stopErr := local.Close(); stopErr != nil {
