@@ -8,11 +8,11 @@ LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 RABBITMQ4 := $(CACHE)/rabbitmq-4.2
 
 # The packages that run goroutines of their own or are shared between them.
-CONCURRENT := ./chain/... ./api/... ./tap/... ./networks/...
+CONCURRENT := ./chain/... ./api/... ./tap/... ./networks/... ./policy/...
 
 export GO
 
-.PHONY: build test test-long test-race test-rabbitmq4 lint cross
+.PHONY: bench build test test-long test-race test-rabbitmq4 lint cross
 
 # Build foil and foil-verify into bin/.
 build:
@@ -35,11 +35,16 @@ test-race:
 test-rabbitmq4: $(RABBITMQ4)/.installed
 	@FOIL_RABBITMQ=$(RABBITMQ4) .ci/test -timeout 20m $(TESTFLAGS) ./tap/...
 
+# Counterfoil beside its peers, on a Linux machine with nothing else to do. BENCH=Growth runs one part.
+bench:
+	cd networks/peers && $(GO) test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 1h
+
 lint: $(LINT)
 	@unformatted=$$("$$($(GO) env GOROOT)/bin/gofmt" -l .) && [ -z "$$unformatted" ] || \
 		{ printf 'Run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; }
 	$(GO) vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
+	cd networks/peers && $(LINT) run
 
 # Check that the commands compile for the other systems.
 cross:
