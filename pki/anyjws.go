@@ -134,11 +134,11 @@ func parseAny(jws []byte) (*jose.JSONWebSignature, error) {
 	for _, a := range algorithms {
 		names = append(names, jose.SignatureAlgorithm(a.name))
 	}
-	parse := jose.ParseSignedCompact
-	if bytes.HasPrefix(bytes.TrimSpace(jws), []byte("{")) {
-		parse = jose.ParseSignedJSON
+	parse, text := jose.ParseSignedJSON, string(jws)
+	if !strings.HasPrefix(text, "{") {
+		parse, text = jose.ParseSignedCompact, withoutSpaces(text)
 	}
-	parsed, err := parse(string(jws), names)
+	parsed, err := parse(text, names)
 	if unexpected, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {
 		_, refusal := findAlgorithm(string(unexpected.Got))
 		return nil, fmt.Errorf("%w: %v", ErrRefusedAlgorithm, refusal)
