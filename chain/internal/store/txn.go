@@ -13,6 +13,7 @@ import (
 
 const (
 	maxCachedReads = 4096    // values that one transaction remembers
+	writeSize      = 1 << 19 // frames are written as they reach this, while they are in cache
 	maxKeptBuffer  = 4 << 20 // a larger write buffer is not kept between commits
 )
 
@@ -216,19 +217,25 @@ func (t *Txn) writeBundles() error {
 	}
 	s := t.state.store
 	frames := s.frames[:0]
-	for _, b := range t.filled {
+	for i, b := range t.filled {
 		start := len(frames)
 		frames = appendFrame(frames, b.data)
 		b.record.offset = t.tree.end + int64(start)
 		b.record.length = uint32(len(frames) - start)
 		b.record.checksum = checksum(frames[start:])
+		if len(frames) < writeSize && i < len(t.filled)-1 {
+			continue
+		}
+		if _, err := s.entries.WriteAt(frames, t.tree.end); err != nil {
+			return err
+		}
+		t.tree.end += int64(len(frames))
+		frames = frames[:0]
 	}
 	if cap(frames) <= maxKeptBuffer {
 		s.frames = frames
 	}
-	_, err := s.entries.WriteAt(frames, t.tree.end)
-	t.tree.end += int64(len(frames))
-	return errors.Join(err, s.entries.SyncData(), s.fuse.Err())
+	return errors.Join(s.entries.SyncData(), s.fuse.Err())
 }
 
 func (t *Txn) writeBatch(head Head) error {
