@@ -57,6 +57,8 @@ type Sighting struct {
 	Key pki.KeyID `json:"key,omitzero"`
 	Run pki.RunID `json:"run,omitzero"`
 	Seq uint64    `json:"seq,omitempty"`
+	// Checked is set only for a signed message.
+	Checked string `json:"checked,omitempty" doc:"What the observer found the signature to be: good, false or unchecked"`
 
 	BrokerUser   string `json:"broker_user,omitempty"`
 	Vhost        string `json:"vhost,omitempty"`
@@ -97,6 +99,7 @@ type Stream struct {
 	Missing     uint64 `json:"missing" doc:"How many numbers were never logged"`
 	Repeats     uint64 `json:"repeats" doc:"Sightings of a number after its first"`
 	Redelivered uint64 `json:"redelivered" doc:"Sightings that the observer marked as possible repeats"`
+	Unchecked   uint64 `json:"unchecked" doc:"Sightings whose signature the observer did not verify. A forgery among them may hide or invent a gap"`
 
 	Gaps     []Range `json:"gaps,omitempty" doc:"The first 100 runs of missing numbers"`
 	Repeated []Range `json:"repeated,omitempty" doc:"The first 100 runs of repeated numbers"`

@@ -39,11 +39,16 @@ const (
 	// is tried. Validators renew their signatures while idle, so the node is cut
 	// off or the ledger has stopped.
 	maxStall = 30 * time.Second
+	// maxLag is how old the quorum's time may be, however it advances, with a
+	// minute allowed for the local clock. A node that is catching up has yet to
+	// hear of the latest revocations.
+	maxLag = maxStall + time.Minute
 )
 
 var (
 	errSilent  = errors.New("the stream of key changes has gone silent")
 	errStalled = errors.New("the node's checkpoint is no longer being renewed")
+	errLagging = errors.New("the node is far behind the ledger, or this machine's clock is ahead")
 )
 
 // WatchKeys calls report, from the calling goroutine, for every change that
@@ -152,6 +157,9 @@ func (w *watch) deliver(ctx context.Context, from *heads, data []byte) error {
 	}
 	if time.Since(w.renewed) > maxStall {
 		return errStalled
+	}
+	if time.Since(w.asOf) > maxLag {
+		return errLagging
 	}
 	w.lost, change.AsOf = false, w.asOf
 	w.report(change)

@@ -57,6 +57,9 @@ type MessageHeader struct {
 	// Source is set only by a gateway, which vouches for a device that cannot
 	// sign. It is the topic of the unsigned original.
 	Source string
+	// Redelivered is set by a gateway that may have signed the same original
+	// before, under another number.
+	Redelivered bool
 }
 
 func (h *MessageHeader) check() error {
@@ -84,10 +87,12 @@ type messageJSON struct {
 	Run    string `json:"run"`
 	Seq    uint64 `json:"seq"`
 	Source string `json:"source,omitempty"`
+
+	Redelivered bool `json:"redelivered,omitzero"`
 }
 
 func (j *messageJSON) header() (MessageHeader, error) {
-	h := MessageHeader{Topic: j.Topic, Seq: j.Seq, Source: j.Source}
+	h := MessageHeader{Topic: j.Topic, Seq: j.Seq, Source: j.Source, Redelivered: j.Redelivered}
 	t, err := time.Parse(time.RFC3339, j.Time)
 	if err != nil {
 		return h, fmt.Errorf("the header's time, %.40q, is not in RFC 3339 form", j.Time)
@@ -114,6 +119,7 @@ func (s *Signer) SignMessage(h MessageHeader, payload []byte) ([]byte, error) {
 		Run:          h.Run.String(),
 		Seq:          h.Seq,
 		Source:       h.Source,
+		Redelivered:  h.Redelivered,
 	}, payload)
 }
 

@@ -1,6 +1,7 @@
 package tap
 
 import (
+	"context"
 	"crypto/sha256"
 	"strings"
 	"time"
@@ -8,23 +9,31 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/cxl"
+	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
-// claim returns what an observer logs about a message, with the circumstances in
-// fields. Only the keyring, which may be nil, can make it fail: no message can.
-func claim(keys *privacy.Keyring, onTopic string, body []byte, detached string, seen time.Time, fields entry.Fields) (*entry.Message, error) {
-	m := &entry.Message{Digest: sha256.Sum256(body), Size: uint64(len(body)), Seen: seen, Topic: onTopic, Fields: fields}
+// A witness turns sightings into claims. Either part may be nil.
+type witness struct {
+	keyring *privacy.Keyring
+	checker *keycache.Checker
+}
+
+// claim returns what to log about a message. Only the keyring can make it fail:
+// no message can.
+func (w witness) claim(ctx context.Context, seen sighting) (*entry.Message, error) {
+	m := &entry.Message{Digest: sha256.Sum256(seen.body), Size: uint64(len(seen.body)), Seen: time.Now(), Topic: seen.topic, Fields: seen.Fields}
 	// A signature that cannot be parsed is claimed as none. A verifier names the fault.
-	payload := body
-	if signed, err := pki.ParseMessage(body, detached); err == nil {
+	payload := seen.body
+	if signed, err := pki.ParseMessage(seen.body, seen.signature); err == nil {
 		m.Signature, payload = entry.SignatureOf(signed), signed.Payload
+		m.Checked = w.checker.Check(ctx, signed, seen.topic)
 	}
 	m.Conversation = cxl.Conversation(payload)
 	for _, field := range []*string{&m.BrokerUser, &m.Vhost, &m.Queue} {
 		*field = clip(*field, entry.MaxField)
 	}
-	if err := keys.Conceal(m); err != nil {
+	if err := w.keyring.Conceal(m); err != nil {
 		return nil, err
 	}
 	return m, nil

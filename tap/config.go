@@ -25,6 +25,9 @@ type Config struct {
 	Sources []Source
 	// Keyring, if set, conceals digests and topic levels before they are spooled.
 	Keyring *privacy.Keyring
+	// NoSignatureCheck saves the time that verifying takes. Signatures are then
+	// logged as unchecked, and a forgery can hide or invent a gap.
+	NoSignatureCheck bool
 	// SpoolLimit is how many bytes may wait for the ledger before the tap leaves
 	// messages with the broker. Zero means 4 GiB, some 30 million messages.
 	SpoolLimit int64

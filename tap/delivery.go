@@ -67,7 +67,8 @@ type Delivery struct {
 	KeysAsOf time.Time `json:"keys_as_of,omitzero"`
 	// Stale is set if they had stopped arriving. See SubscriberConfig.Grace.
 	Stale bool `json:"stale,omitzero"`
-	// DeadLettered is set if a copy has gone to the dead-letter topic.
+	// DeadLettered is set if a copy goes to the dead-letter topic once the handler
+	// has returned nil.
 	DeadLettered bool `json:"dead_lettered,omitzero"`
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -38,6 +39,7 @@ type Gateway struct {
 	receiver  *link.Receiver
 	under     string
 	maxBody   int
+	queued    bool
 
 	signed, passed atomic.Uint64
 }
@@ -54,7 +56,7 @@ func NewGateway(ctx context.Context, config GatewayConfig) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{under: under, maxBody: cmp.Or(config.MaxBody, 8<<20)}
+	g := &Gateway{under: under, maxBody: cmp.Or(config.MaxBody, 8<<20), queued: config.Queue != ""}
 	if g.publisher, err = NewPublisher(ctx, config.PublisherConfig); err != nil {
 		return nil, err
 	}
@@ -94,7 +96,7 @@ func (c *GatewayConfig) check() (under string, err error) {
 
 // Run signs until ctx ends, or the broker or the ledger refuses. An original is
 // acknowledged only once its signed copy is confirmed, so a crash loses none but
-// may sign one twice. Call it once.
+// may sign one twice; the second copy says so. Call it once.
 func (g *Gateway) Run(ctx context.Context) error {
 	for {
 		originals, copies, err := g.take(ctx)
@@ -107,6 +109,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 		for _, m := range originals {
 			_ = m.Ack() // If the connection has gone, the broker delivers it again.
 		}
+		copies = slices.DeleteFunc(copies, func(s *Sent) bool { return !s.Confirmed })
 		g.signed.Add(uint64(len(copies)))
 		g.passed.Add(uint64(len(originals) - len(copies)))
 	}
@@ -119,9 +122,12 @@ func (g *Gateway) take(ctx context.Context) (originals []*link.Incoming, copies 
 		if err != nil {
 			return nil, nil, err
 		}
+		if g.queued && m.Orphaned() {
+			continue // It will come again, and would be signed twice.
+		}
 		originals, size = append(originals, m), size+len(m.Body)
 		if parallel, ok := g.parallel(m); ok {
-			signed, err := g.publisher.sign(parallel, m.Topic, m.Body)
+			signed, err := g.publisher.sign(pki.MessageHeader{Topic: parallel, Source: m.Topic, Redelivered: m.Redelivered}, m.Body)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -149,8 +155,24 @@ func (g *Gateway) parallel(m *link.Incoming) (string, bool) {
 	return parallel, err == nil
 }
 
-// deliver outlasts any outage, sending the same signed bytes each time.
+// deliver passes over a copy that the broker will never take, so that no device
+// can stop the queue. Its number shows as a gap.
 func (g *Gateway) deliver(ctx context.Context, copies []*Sent) error {
+	if err := g.persist(ctx, copies...); !errors.Is(err, broker.ErrMessageRefused) {
+		return err
+	}
+	for _, one := range copies {
+		if err := g.persist(ctx, one); errors.Is(err, broker.ErrMessageRefused) {
+			g.publisher.place.Logger.Warn("a message was left unsigned", "topic", one.Topic, "error", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// persist outlasts any outage, sending the same signed bytes each time.
+func (g *Gateway) persist(ctx context.Context, copies ...*Sent) error {
 	for pause := (broker.Backoff{}); ; {
 		err := g.publisher.Retry(ctx, copies...)
 		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, api.ErrUnavailable) || pause.Wait(ctx) != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
+	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
@@ -42,9 +43,10 @@ const maxRunTopics = 1 << 16
 // A Publisher signs messages and publishes them with the broker's confirmation.
 // It reconnects by itself and is safe for concurrent use.
 type Publisher struct {
-	config PublisherConfig
-	place  link.Place
-	sender *link.Sender
+	config  PublisherConfig
+	place   link.Place
+	sender  *link.Sender
+	witness witness
 
 	mu   sync.Mutex
 	run  pki.RunID
@@ -88,6 +90,9 @@ func NewPublisher(ctx context.Context, config PublisherConfig) (*Publisher, erro
 		place.MQTTVersion = "5"
 	}
 	p := &Publisher{config: config, place: place, run: pki.NewRunID(), last: map[string]uint64{}}
+	if config.Ledger != nil {
+		p.witness = witness{config.Keyring, keycache.NewChecker(config.Ledger, config.Signer.Public())}
+	}
 	if p.sender, err = link.NewSender(ctx, place, nil); err != nil {
 		if config.Detached && place.Endpoint.IsMQTT() {
 			err = fmt.Errorf("a detached signature needs MQTT 5: %w", err)
@@ -120,7 +125,7 @@ func (p *Publisher) PublishAll(ctx context.Context, onTopic string, payloads ...
 	}
 	var sent []*Sent
 	for _, payload := range payloads {
-		s, err := p.sign(onTopic, "", payload)
+		s, err := p.sign(pki.MessageHeader{Topic: onTopic}, payload)
 		if err != nil {
 			return sent, errors.Join(err, p.Retry(ctx, sent...))
 		}
@@ -148,15 +153,17 @@ func (p *Publisher) destination(typed string) (string, error) {
 	return t, err
 }
 
-// sign holds the lock while it signs, so that a signer's failure spends no number.
-func (p *Publisher) sign(onTopic, source string, payload []byte) (s *Sent, err error) {
+// sign gives the header its run and number. It holds the lock while it signs, so
+// that a signer's failure spends no number.
+func (p *Publisher) sign(header pki.MessageHeader, payload []byte) (s *Sent, err error) {
+	onTopic := header.Topic
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.last[onTopic] == 0 && len(p.last) == maxRunTopics {
 		p.run, p.last = pki.NewRunID(), map[string]uint64{}
 	}
 	s = &Sent{Topic: onTopic, Run: p.run, Seq: p.last[onTopic] + 1, Body: payload}
-	header := pki.MessageHeader{Topic: onTopic, Run: s.Run, Seq: s.Seq, Source: source}
+	header.Run, header.Seq = s.Run, s.Seq
 	if p.config.Detached {
 		s.Signature, err = p.config.Signer.SignDetached(header, payload)
 	} else {
@@ -236,7 +243,7 @@ func (p *Publisher) log(ctx context.Context, sent []*Sent) error {
 	claims := make([]entry.Claim, len(waiting))
 	for i, s := range waiting {
 		var err error
-		if claims[i], err = claim(p.config.Keyring, s.Topic, s.Body, s.Signature, time.Now(), entry.Fields{}); err != nil {
+		if claims[i], err = p.witness.claim(ctx, sighting{topic: s.Topic, signature: s.Signature, body: s.Body}); err != nil {
 			return unlogged(waiting, err)
 		}
 	}

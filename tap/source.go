@@ -91,11 +91,11 @@ func (s *source) run(ctx context.Context) error {
 		}
 		// The ledger hears of an outage once, and the operator of each new cause.
 		t := s.tap
-		if t.holds(EventDisconnected, s.label) && err.Error() != reported {
-			t.log.Warn("still disconnected", "source", s.label, "error", err)
+		if !t.holds(EventDisconnected, s.label) || err.Error() != reported {
+			t.log.Warn("no connection", "source", s.label, "error", err)
 		}
 		reported = err.Error()
-		if err := t.raise(ctx, EventDisconnected, s.label, "%s: %v", s.label, err); err != nil {
+		if err := t.raise(ctx, EventDisconnected, s.label, "%s: %s", s.label, causeWords(err)); err != nil {
 			return err
 		}
 		if t.spool.Load().AwaitRoom(ctx) != nil || backoff.Wait(ctx) != nil {
@@ -135,19 +135,18 @@ type sighting struct {
 }
 
 // take adds a sighting's claim to a group, if its topic is wanted.
-func (s *source) take(g *spool.Group, seen sighting) error {
+func (s *source) take(ctx context.Context, g *spool.Group, seen sighting) error {
 	matches := func(pattern string) bool { return topic.Match(pattern, seen.topic) }
 	if seen.topic == "" || slices.ContainsFunc(s.exclude, matches) || len(s.include) > 0 && !slices.ContainsFunc(s.include, matches) {
 		return nil
 	}
-	m, err := claim(s.tap.config.Keyring, seen.topic, seen.body, seen.signature, time.Now(), seen.Fields)
-	if err == nil {
-		err = g.Add(m)
-	}
-	if err != nil {
-		return fatalError{err}
-	}
-	return nil
+	return s.tap.write(ctx, func() error {
+		m, err := s.tap.witness.claim(ctx, seen) // It may have to save a new secret.
+		if err != nil {
+			return err
+		}
+		return g.Add(m)
+	})
 }
 
 // commit makes a group durable, after which its messages may be acknowledged.

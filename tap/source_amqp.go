@@ -75,6 +75,7 @@ type consumer struct {
 	closed  chan *amqp.Error
 	cause   error
 	vhost   string
+	saidCut bool
 
 	group     spool.Group
 	held      int // Messages taken and not yet acknowledged.
@@ -140,7 +141,7 @@ func (c *consumer) consume(ctx context.Context, window int) error {
 			if !open {
 				break
 			}
-			if err := c.receive(&d); err != nil {
+			if err := c.receive(ctx, &d); err != nil {
 				return err
 			}
 			if c.held == 1 {
@@ -161,16 +162,24 @@ func (c *consumer) consume(ctx context.Context, window int) error {
 	if err := c.lost(); err != nil || subscription.Err() != nil {
 		return err
 	}
-	return errors.New("the broker ended the subscription, as it does when the queue is deleted or its node fails")
+	return errUnsubscribed
 }
 
-func (c *consumer) receive(d *amqp.Delivery) error {
+var errUnsubscribed = errors.New("the broker ended the subscription, as it does when the queue is deleted or its node fails")
+
+func (c *consumer) receive(ctx context.Context, d *amqp.Delivery) error {
 	defer c.conn.Release()
 	c.held, c.newest = c.held+1, d.DeliveryTag
 	c.meanSize += (len(d.Body) - c.meanSize) / 8
 	seen := c.sighting(d.Exchange, d.RoutingKey, d.UserId, d.Headers, d.Body)
 	seen.Redelivered = d.Redelivered
-	return c.take(&c.group, seen)
+	if !c.saidCut && c.conn.HeadersCut() {
+		c.saidCut = true
+		if err := c.tap.notice(ctx, EventHeadersCut, "%s: a message's headers are too deep or too many to read in full; it is logged, as any more like it will be", c.label); err != nil {
+			return err
+		}
+	}
+	return c.take(ctx, &c.group, seen)
 }
 
 // settle commits what is held, and then acknowledges it all at once. A crash

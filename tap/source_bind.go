@@ -185,7 +185,33 @@ func (b *binder) survey(ctx context.Context) (view *survey, err error) {
 	if _, known := b.recall(); !known || ctx.Err() != nil {
 		return nil, err
 	}
-	return nil, b.tap.raise(ctx, EventUnwatched, b.label, "%s: lost bindings, new exchanges and tracing go unseen: %v", b.label, err)
+	return nil, b.unwatched(ctx, b.label, "lost bindings, new exchanges and tracing", err)
+}
+
+// unwatched gives notice that the management API does not show something.
+func (b *binder) unwatched(ctx context.Context, about, what string, cause error) error {
+	if !b.tap.holds(EventUnwatched, about) {
+		b.tap.log.Warn("the management API fails", "source", b.label, "error", cause)
+	}
+	return b.tap.raise(ctx, EventUnwatched, about, "%s: %s go unseen, as the management API fails", b.label, what)
+}
+
+// actual returns the queue's bindings, or nil if they are unknown: a queue always
+// has the default binding.
+func (b *binder) actual(ctx context.Context, view *survey) ([]management.Binding, error) {
+	if view == nil {
+		return nil, nil
+	}
+	about := b.label + " bindings"
+	bindings, err := b.management.Bindings(ctx, b.inbox)
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case err != nil:
+		return nil, b.unwatched(ctx, about, "lost bindings", err)
+	}
+	b.tap.lower(EventUnwatched, about)
+	return bindings, nil
 }
 
 // configured returns the bindings that the source asks for by name.
@@ -245,9 +271,9 @@ func (b *binder) reconcile(ctx context.Context, view *survey) error {
 	if err != nil {
 		return err
 	}
-	var actual []management.Binding // Nil if unknown: a queue always has the default binding.
-	if view != nil {
-		actual, _ = b.management.Bindings(ctx, b.inbox)
+	actual, err := b.actual(ctx, view)
+	if err != nil {
+		return err
 	}
 	before, _ := b.recall()
 	now := []binding{}

@@ -83,14 +83,15 @@ func (c *consumer) sift(ctx context.Context) error {
 		if !found {
 			break
 		}
-		if err := c.receive(&d); err != nil {
+		if err := c.receive(ctx, &d); err != nil {
 			return err
 		}
 		if err := c.settle(ctx); err != nil {
 			return err
 		}
 	}
-	c.suspects = 0
+	// Whatever blocks the queue next has not been recorded.
+	c.suspects, c.recorded = 0, nil
 	c.tap.lower(EventBlockingMessage, c.label)
 	return ctx.Err()
 }
@@ -99,7 +100,7 @@ func (c *consumer) sift(ctx context.Context) error {
 // been done. HTTP has no acknowledgement, so it takes two visits to lose nothing.
 func (c *consumer) passBlocker(ctx context.Context, cause error) error {
 	if c.management == nil {
-		if err := c.tap.raise(ctx, EventBlockingMessage, c.label, "%s: its first message cannot be fetched (%v), and the rest wait; give the tap the management API, through which it can", c.label, cause); err != nil {
+		if err := c.tap.raise(ctx, EventBlockingMessage, c.label, "%s: its first message cannot be fetched (%s), and the rest wait; give the tap the management API, through which it can", c.label, causeWords(cause)); err != nil {
 			return err
 		}
 		return cause
@@ -108,7 +109,7 @@ func (c *consumer) passBlocker(ctx context.Context, cause error) error {
 	// Should another message have come first meanwhile, it is gone from the broker
 	// before it is in the spool. This notice is there in case of a crash just then.
 	if remove {
-		if err := c.tap.notice(ctx, EventBlockingMessage, "%s: AMQP cannot deliver a message (%v); it is recorded and removed through the management API", c.label, cause); err != nil {
+		if err := c.tap.notice(ctx, EventBlockingMessage, "%s: AMQP cannot deliver a message (%s); it is recorded and removed through the management API", c.label, causeWords(cause)); err != nil {
 			return err
 		}
 	}
@@ -124,7 +125,7 @@ func (c *consumer) passBlocker(ctx context.Context, cause error) error {
 	if !remove || id != *c.recorded {
 		seen := c.sighting(m.Exchange, m.RoutingKey, m.User, m.Headers, m.Body)
 		seen.Redelivered = true // It was sent on the connections that it broke.
-		if err := c.take(&c.group, seen); err != nil {
+		if err := c.take(ctx, &c.group, seen); err != nil {
 			return err
 		}
 		c.tap.messages.Add(uint64(c.group.Len()))

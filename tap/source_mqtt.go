@@ -39,6 +39,7 @@ func (s *source) mqttSession(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
+	s.MQTTVersion = conn.NextVersion(s.MQTTVersion)
 	// The answer to a subscription may be queued behind the session's backlog.
 	drained := make(chan error, 1)
 	go func() {
@@ -95,7 +96,7 @@ func (s *source) drainMQTT(ctx context.Context, conn *broker.MQTT, in mqttIntake
 			held = append(held, d)
 			// A retained message comes again with each subscription.
 			fields := entry.Fields{Redelivered: d.Redelivered || d.Retained}
-			if err := s.take(&g, sighting{s.names.Topic(d.Name), d.Signature, d.Body, fields}); err != nil {
+			if err := s.take(ctx, &g, sighting{s.names.Topic(d.Name), d.Signature, d.Body, fields}); err != nil {
 				return err
 			}
 		case <-conn.Done():

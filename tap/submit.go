@@ -41,7 +41,7 @@ func (t *Tap) submitNext(ctx context.Context) error {
 	next := time.Now().Add(min(time.Duration(b.Claims.Len())*pausePerClaim, maxPause))
 	switch err := t.send(ctx, b); {
 	case errors.Is(err, errCopied):
-		if err := t.notice(ctx, EventSpoolCopied, "the ledger has other claims as batch %d of spool %s, so tap %s was copied or restored and may repeat earlier entries", b.Number, b.Spool, s.Name()); err != nil {
+		if err := t.submitterNotice(ctx, EventSpoolCopied, "the ledger has other claims as batch %d of spool %s, so tap %s was copied or restored and may repeat earlier entries", b.Number, b.Spool, s.Name()); err != nil {
 			return err
 		}
 		return s.Rename()
@@ -49,7 +49,7 @@ func (t *Tap) submitNext(ctx context.Context) error {
 		return err
 	}
 	if b.Damaged > 0 {
-		if err := t.notice(ctx, EventSpoolDamaged, "tap %s could not read %d bytes of its spool, and their claims are lost", s.Name(), b.Damaged); err != nil {
+		if err := t.submitterNotice(ctx, EventSpoolDamaged, "tap %s could not read %d bytes of its spool, and their claims are lost", s.Name(), b.Damaged); err != nil {
 			return err
 		}
 	}
@@ -57,6 +57,27 @@ func (t *Tap) submitNext(ctx context.Context) error {
 		return err
 	}
 	return sleep(ctx, time.Until(next))
+}
+
+// submitterNotice goes straight to the ledger if the disk is full. Only the
+// submitter can make room, so it must not wait for any.
+func (t *Tap) submitterNotice(ctx context.Context, event, format string, args ...any) error {
+	n := t.announce(ctx, event, format, args...)
+	var g spool.Group
+	if err := g.Add(n); err != nil {
+		return err
+	}
+	for backoff := (broker.Backoff{}); ; {
+		if err := t.spool.Load().Append(&g); !errors.Is(err, spool.ErrNoRoom) {
+			return err
+		}
+		if _, err := t.config.Ledger.Log(ctx, n); err == nil {
+			return nil
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
 }
 
 var errCopied = errors.New("the spool's id has been used for other claims")

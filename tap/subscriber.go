@@ -172,13 +172,17 @@ func (s *Subscriber) step(ctx context.Context, handle func(*Delivery) error) (er
 	if err = cmp.Or(ctx.Err(), err); err != nil { // An interrupted check says nothing of the message.
 		return err
 	}
-	if s.dead != nil && d.failed() {
-		if err := s.dead.send(ctx, d); err != nil {
-			return err
-		}
+	var letter *link.Outgoing
+	if d.DeadLettered = s.dead != nil && d.failed(); d.DeadLettered {
+		letter = s.dead.letter(d)
 	}
 	if err := handle(d); err != nil {
-		return err
+		return err // The message is judged again, and may yet pass.
+	}
+	if letter != nil {
+		if err := s.dead.send(ctx, letter); err != nil {
+			return err
+		}
 	}
 	if mark != nil {
 		if err = s.guard.Record(*mark); err != nil {

@@ -2,9 +2,11 @@ package tap
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,6 +19,29 @@ import (
 // VerdictHeader names the header that holds the Outcome on a forwarded message
 // or a dead letter.
 const VerdictHeader = "foil-verdict"
+
+// Undeliverable is the VerdictHeader of an empty message that stands in for one
+// that the destination refused, for its size or its topic.
+const Undeliverable = "undeliverable"
+
+// nameless is where a message goes whose topic the destination cannot take.
+const nameless = "%"
+
+// sendOrStandIn keeps one message from stopping the queue, and leaves a trace of
+// it under the first of the names that the destination takes.
+func sendOrStandIn(ctx context.Context, sender *link.Sender, m *link.Outgoing, names ...string) error {
+	err := sender.Send(ctx, m)
+	for _, name := range names {
+		if !errors.Is(err, broker.ErrMessageRefused) {
+			break
+		}
+		m.Headers[VerdictHeader], m.Headers["foil-reason"] = Undeliverable, printable(err.Error())
+		delete(m.Headers, "foil-code")
+		delete(m.Headers, broker.SignatureHeader)
+		err = sender.Send(ctx, &link.Outgoing{Name: name, Headers: m.Headers, HeadersOptional: m.HeadersOptional})
+	}
+	return err
+}
 
 // headers are made from the judgement alone. None of the publisher's is copied,
 // so it cannot add to them or stand in for one that is absent.
@@ -37,6 +62,7 @@ func (d *Delivery) headers() map[string]string {
 	set(v.Subject != "", "foil-run", v.Run.String())
 	set(v.Subject != "", "foil-seq", strconv.FormatUint(v.Seq, 10))
 	set(v.Source != "", "foil-source", v.Source)
+	set(v.SourceRedelivered, "foil-source-redelivered", "true")
 	set(v.Index != 0, "foil-index", strconv.FormatUint(v.Index, 10))
 	set(d.Stale, "foil-stale", "true")
 	return h
@@ -84,16 +110,23 @@ func openDeadLetters(ctx context.Context, place link.Place, typed string, from *
 	return l, nil
 }
 
-// send keeps the body and signature as they came, so that they can be checked again.
-func (l *deadLetters) send(ctx context.Context, d *Delivery) error {
+// letter keeps the body and signature as they came, so that they can be checked again.
+func (l *deadLetters) letter(d *Delivery) *link.Outgoing {
 	m := &link.Outgoing{Name: l.name, Body: d.Body, Headers: d.headers(), HeadersOptional: true}
 	if d.Signature != "" && len(d.Signature) <= maxKeptSignature && d.Signature == printable(d.Signature) {
 		m.Headers[broker.SignatureHeader] = d.Signature
 	}
-	if err := l.sender.Send(ctx, m); err != nil {
+	return m
+}
+
+// send outlasts ctx by a little, since a handler ends that to stop after its message.
+func (l *deadLetters) send(ctx context.Context, m *link.Outgoing) error {
+	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, cancel) })()
+	if err := sendOrStandIn(sending, l.sender, m, l.name); err != nil {
 		return fmt.Errorf("sending a dead letter: %w", err)
 	}
-	d.DeadLettered = true
 	return nil
 }
 
@@ -146,9 +179,9 @@ func (f *Forwarder) Forward(ctx context.Context, d *Delivery) error {
 	var err error
 	// A publisher's choice of topic must not be able to stop the queue.
 	if m.Name, err = f.place.Name(d.Topic); err != nil || printable(m.Name) != m.Name {
-		m.Name = "%"
+		m.Name = nameless
 	}
-	if err := f.sender.Send(ctx, m); err != nil {
+	if err := sendOrStandIn(ctx, f.sender, m, m.Name, nameless); err != nil {
 		return fmt.Errorf("forwarding: %w", err)
 	}
 	return nil

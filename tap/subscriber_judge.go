@@ -132,7 +132,7 @@ var standingWords = map[entry.Standing]string{
 func presentVerdict(m *pki.Message, key *api.KeyInfo, standing entry.Standing) receipt.Verdict {
 	v := receipt.Verdict{
 		Code: receipt.CodeOf(standing), Topic: m.Topic, Subject: key.Subject, Member: topic.Owner(key.Subject),
-		Key: m.Key, Signed: m.Time, Run: m.Run, Seq: m.Seq, Source: m.Source,
+		Key: m.Key, Signed: m.Time, Run: m.Run, Seq: m.Seq, Source: m.Source, SourceRedelivered: m.Redelivered,
 	}
 	switch words, known := standingWords[standing]; {
 	case standing == entry.Good && m.Source != "":

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/spool"
 )
 
@@ -22,6 +23,7 @@ const farewell = 5 * time.Second
 type Tap struct {
 	config  Config
 	sources []*source
+	witness witness
 	log     *slog.Logger
 
 	started atomic.Bool
@@ -49,6 +51,9 @@ func New(config Config) (*Tap, error) {
 	}
 	config.SpoolLimit, config.Watch = cmp.Or(config.SpoolLimit, 4<<30), cmp.Or(config.Watch, 5*time.Second)
 	t := &Tap{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), ready: make(chan struct{})}
+	if t.witness.keyring = config.Keyring; !config.NoSignatureCheck {
+		t.witness.checker = keycache.NewChecker(config.Ledger)
+	}
 	seen := map[string]int{}
 	for i, sourceConfig := range config.Sources {
 		s, err := newSource(sourceConfig)

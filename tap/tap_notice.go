@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"syscall"
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -35,6 +37,9 @@ const (
 	EventBlockingMessage = "blocking-message" // AMQP could not deliver it.
 	EventSpoolFull       = "spool-full"
 	EventSpoolCopied     = "spool-copied"
+
+	// A message was logged, but some of its headers could not be read.
+	EventHeadersCut = "headers-cut"
 )
 
 // A fatalError ends the tap, where any other ends only a connection.
@@ -44,6 +49,15 @@ func (e fatalError) Unwrap() error { return e.error }
 
 // notice spools what an auditor must know about the tap itself.
 func (t *Tap) notice(ctx context.Context, event, format string, args ...any) error {
+	var g spool.Group
+	if err := g.Add(t.announce(ctx, event, format, args...)); err != nil {
+		return fatalError{err}
+	}
+	return t.append(ctx, &g)
+}
+
+// announce makes a notice, and tells the operator of it.
+func (t *Tap) announce(ctx context.Context, event, format string, args ...any) *entry.Notice {
 	n := &entry.Notice{Seen: time.Now(), Event: event, Detail: clip(fmt.Sprintf(format, args...), entry.MaxDetail)}
 	level := slog.LevelWarn
 	switch event {
@@ -51,11 +65,7 @@ func (t *Tap) notice(ctx context.Context, event, format string, args ...any) err
 		level = slog.LevelInfo
 	}
 	t.log.Log(ctx, level, event, "detail", n.Detail)
-	var g spool.Group
-	if err := g.Add(n); err != nil {
-		return fatalError{err}
-	}
-	return t.append(ctx, &g)
+	return n
 }
 
 // raise gives notice of a lasting condition, once until it has been lowered.
@@ -97,15 +107,20 @@ func (t *Tap) awaitRoom(ctx context.Context) error {
 	return s.AwaitRoom(ctx)
 }
 
-// append makes a group durable. A full disk is waited out like a full spool.
+// append makes a group durable.
 func (t *Tap) append(ctx context.Context, g *spool.Group) error {
+	return t.write(ctx, func() error { return t.spool.Load().Append(g) })
+}
+
+// write waits out a full disk like a full spool. Any other failure is fatal.
+func (t *Tap) write(ctx context.Context, attempt func() error) error {
 	var backoff broker.Backoff
 	for first := true; ; first = false {
-		err := t.spool.Load().Append(g)
+		err := attempt()
 		if err == nil {
 			return nil
 		}
-		if !errors.Is(err, spool.ErrNoRoom) {
+		if !errors.Is(err, spool.ErrNoRoom) && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 			return fatalError{err}
 		}
 		if first {
@@ -115,4 +130,24 @@ func (t *Tap) append(ctx context.Context, g *spool.Group) error {
 			return err
 		}
 	}
+}
+
+// causeWords names a failure for a notice. An error's own text may quote a filter
+// or a routing key, which may name a person, so it goes only to the local log.
+func causeWords(err error) string {
+	code, _ := refusal(err)
+	netErr, network := errors.AsType[net.Error](err)
+	switch {
+	case errors.Is(err, broker.ErrRefused):
+		return "the broker refused the tap"
+	case errors.Is(err, errPassed):
+		return errPassed.Error()
+	case errors.Is(err, errUnsubscribed):
+		return errUnsubscribed.Error()
+	case code != 0:
+		return fmt.Sprintf("the broker ended the connection or channel with code %d", code)
+	case network && netErr.Timeout():
+		return "no answer in time"
+	}
+	return "the connection failed"
 }

@@ -44,7 +44,8 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 	byID, runs := map[streamID]*sequence{}, 0
 	var inOrder []*sequence
 	err = s.each(ctx, s.from, s.to, func(_ uint64, e *entry.Entry) error {
-		if e.Standing != entry.Good {
+		// Anyone can write a header, so a false one neither fills a gap nor starts a stream.
+		if e.Standing != entry.Good || e.Message.Checked == entry.CheckedFalse {
 			return nil
 		}
 		m := e.Message
@@ -53,6 +54,9 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 		if seq == nil {
 			seq = &sequence{stream: api.Stream{Observer: id.observer, Key: id.key, Run: id.run, Topic: id.topic}}
 			byID[id], inOrder = seq, append(inOrder, seq)
+		}
+		if m.Checked == entry.Unchecked {
+			seq.stream.Unchecked++
 		}
 		if runs += seq.add(m.Signature.Seq, m.Redelivered); runs > maxRuns || len(byID) > maxStreams {
 			return tooWide("a report holds at most %d streams and %d breaks in them; give a topic, an observer or a shorter time", maxStreams, maxRuns)

@@ -79,7 +79,7 @@ func (s *Signature) Append(dst []byte) []byte {
 
 // AppendClaim implements [Claim].
 func (m *Message) AppendClaim(dst []byte) ([]byte, error) {
-	if err := errors.Join(topic.Check(m.Topic), checkSeen(m.Seen.UnixMilli()), m.check()); err != nil {
+	if err := errors.Join(topic.Check(m.Topic), checkSeen(m.Seen.UnixMilli()), m.check(), m.checkChecked()); err != nil {
 		return dst, err
 	}
 	dst = append(append(dst, byte(KindMessage)), m.Digest[:]...)
@@ -108,10 +108,17 @@ func parseMessage(claim []byte, strict bool) (*Message, error) {
 	if r.short {
 		return nil, errTruncated
 	}
-	if err := errors.Join(topic.Check(m.Topic), checkSeen(m.Seen.UnixMilli()), m.parse(r.rest, strict)); err != nil {
+	if err := errors.Join(topic.Check(m.Topic), checkSeen(m.Seen.UnixMilli()), m.parse(r.rest, strict), m.checkChecked()); err != nil {
 		return nil, err
 	}
 	return m, nil
+}
+
+func (m *Message) checkChecked() error {
+	if m.Checked != Unchecked && m.Signature == nil {
+		return errors.New("an unsigned message has no signature to check")
+	}
+	return nil
 }
 
 // checkSeen keeps observers' times to those that RFC 3339 can write.

@@ -31,7 +31,7 @@ func full() *Message {
 	m.Signature = &Signature{Key: pki.KeyID{1}, Run: pki.RunID{2}, Seq: 3, Hash: [32]byte{4}}
 	m.Fields = Fields{
 		BrokerUser: "press", Vhost: "/", Queue: "q", Delivery: true, Redelivered: true, Conversation: "c-1",
-		DerivedFrom: &[32]byte{5}, Keyed: &Keyed{Secret: SecretID{6}, Digest: true, Levels: 4},
+		DerivedFrom: &[32]byte{5}, Checked: CheckedFalse, Keyed: &Keyed{Secret: SecretID{6}, Digest: true, Levels: 4},
 	}
 	return m
 }
@@ -163,4 +163,19 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestOnlyASignatureIsChecked(t *testing.T) {
+	signed := plain()
+	signed.Signature = full().Signature
+	for _, c := range []struct {
+		m     *Message
+		value []byte
+		valid bool
+	}{{signed, []byte{1}, true}, {signed, []byte{2}, true}, {signed, []byte{0}, false}, {signed, []byte{3}, false}, {signed, []byte{1, 1}, false}, {plain(), []byte{1}, false}} {
+		claim := append(append(must(c.m.AppendClaim(nil)), 11, 0, byte(len(c.value))), c.value...)
+		if err := new(Batch).AddEncoded(claim); (err == nil) != c.valid {
+			t.Errorf("%v, signed %t: %v", c.value, c.m == signed, err)
+		}
+	}
 }

@@ -27,8 +27,33 @@ type Fields struct {
 	Agreement uint64
 	DataType  string
 	Number    uint64
+	// Checked is what the observer found when it verified the claim's Signature.
+	Checked Check
 	// Keyed is set if a secret conceals the digest or part of the topic.
 	Keyed *Keyed
+}
+
+// A Check is an observer's word on a signature. The ledger never sees a body, so
+// it cannot tell a genuine header from one that was copied or invented.
+type Check byte
+
+const (
+	// Unchecked says nothing for or against the signature.
+	Unchecked Check = iota
+	// CheckedGood says that the key signed these bytes for this topic.
+	CheckedGood
+	// CheckedFalse says that it did not.
+	CheckedFalse
+)
+
+func (c Check) String() string {
+	switch c {
+	case CheckedGood:
+		return "good"
+	case CheckedFalse:
+		return "false"
+	}
+	return "unchecked"
 }
 
 // MaxField is the most bytes that a field of text may have.
@@ -52,6 +77,7 @@ const (
 	tagAgreement    = 8
 	tagDataType     = 9
 	tagNumber       = 10
+	tagChecked      = 11
 	tagKeyed        = critical | 1
 
 	keyedSize = len(SecretID{}) + 1 + 4
@@ -76,6 +102,9 @@ func (f *Fields) check() error {
 	}
 	if f.Number > MaxNumber {
 		return errNumber
+	}
+	if f.Checked > CheckedFalse {
+		return fmt.Errorf("%d is not the result of a signature check", f.Checked)
 	}
 	if f.Keyed != nil {
 		return f.Keyed.check()
@@ -104,6 +133,9 @@ func (f *Fields) append(dst []byte) []byte {
 	}
 	if f.Number != 0 {
 		dst = binary.BigEndian.AppendUint64(append(dst, tagNumber, 0, 8), f.Number)
+	}
+	if f.Checked != Unchecked {
+		dst = append(dst, tagChecked, 0, 1, byte(f.Checked))
 	}
 	if k := f.Keyed; k != nil {
 		value := append(k.Secret[:], 0)
@@ -164,6 +196,11 @@ func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
 		f.DataType = string(value)
 	case tagNumber:
 		return true, setCount(&f.Number, value)
+	case tagChecked:
+		if len(value) == 1 {
+			f.Checked = Check(value[0])
+		}
+		return true, f.Checked != Unchecked
 	case tagKeyed:
 		const flagAt = len(SecretID{})
 		if len(value) != keyedSize || value[flagAt] > 1 {

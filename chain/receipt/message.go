@@ -181,7 +181,7 @@ func (s *sighting) judgeSigned(m *pki.Message, arrivedOn string) Verdict {
 	}
 	// The key is the claim's and the claim's is the message's, so it was verified above.
 	v.Subject, v.Member, v.Key = s.key.Subject, topic.Owner(s.key.Subject), m.Key
-	v.Signed, v.Run, v.Seq, v.Source = m.Time, m.Run, m.Seq, m.Source
+	v.Signed, v.Run, v.Seq, v.Source, v.SourceRedelivered = m.Time, m.Run, m.Seq, m.Source, m.Redelivered
 
 	switch {
 	case s.isOn(m.Topic):

@@ -121,6 +121,8 @@ type Verdict struct {
 	// Source is set if the signer is a gateway, which vouches in a device's
 	// stead. It is the topic on which the gateway says it took the payload.
 	Source string `json:"source,omitzero"`
+	// SourceRedelivered is set if the gateway may have signed that original twice.
+	SourceRedelivered bool `json:"source_redelivered,omitzero"`
 	// Payload is what was signed. It is set only if the code is Verified.
 	Payload []byte `json:"-"`
 

@@ -29,6 +29,10 @@ import (
 // MaxSize is the most bytes that a message may have.
 const MaxSize = 16 << 20
 
+// MaxItems is the most members and elements that a message may have beyond the
+// first of each object and list. Each costs far more memory than it has bytes.
+const MaxItems = 1 << 16
+
 // An Act is what a message does: one of FIPA's performatives.
 type Act string
 
@@ -133,7 +137,25 @@ func checkSize(data []byte) error {
 	if len(data) > MaxSize {
 		return fmt.Errorf("the CXL message has %d bytes; the limit is %d", len(data), MaxSize)
 	}
+	if n := countCommas(data); n > MaxItems {
+		return fmt.Errorf("the CXL message has %d members and elements; the limit is %d, so put bulk data in a string", n, MaxItems)
+	}
 	return nil
+}
+
+// countCommas counts those outside strings.
+func countCommas(data []byte) (n int) {
+	for i, quoted := 0, false; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\':
+			i++
+		case c == ',' && !quoted:
+			n++
+		}
+	}
+	return n
 }
 
 // Validate reports what keeps m from being a CXL message.

@@ -125,3 +125,15 @@ func ExampleMessage_Reply() {
 	// {"act":"propose","sender":{"name":"seller"},"receiver":[{"name":"buyer"}],"content":{"price":310},"conversation-id":"scrap-2041","in-reply-to":"q1"}
 	// scrap-2041
 }
+
+func TestLongListsAreRefusedBeforeTheyAreDecoded(t *testing.T) {
+	const start = `{"act":"cfp","conversation-id":"c",`
+	crowd := []byte(start + `"receiver":[` + strings.Repeat(`{"name":"a"},`, cxl.MaxItems) + `{"name":"a"}]}`)
+	var err error
+	if allocations := testing.AllocsPerRun(1, func() { _, err = cxl.Parse(crowd) }); err == nil || allocations > 20 {
+		t.Errorf("%v, after %v allocations", err, allocations)
+	}
+	if text := start + `"content":"` + strings.Repeat(`\",`, 2*cxl.MaxItems) + `"}`; cxl.Conversation([]byte(text)) != "c" {
+		t.Error("commas in a string were counted")
+	}
+}

@@ -97,15 +97,6 @@ func Open(dir string) (*Keyring, error) {
 	return &Keyring{dir: dir, rules: rules, names: names.secret}, nil
 }
 
-// Covers reports whether a rule applies to topic t. A nil Keyring covers nothing.
-func (k *Keyring) Covers(t string) bool {
-	if k == nil {
-		return false
-	}
-	_, found := merge(k.rules, t)
-	return found
-}
-
 // PlainDigests reports whether any rule leaves digests unkeyed.
 func (k *Keyring) PlainDigests() bool {
 	for _, r := range k.rules {

@@ -93,7 +93,7 @@ func TestOneSecretForEachPersonOrRule(t *testing.T) {
 	if secret("factory/badge/bob") == alice || door == alice {
 		t.Error("a secret is shared")
 	}
-	if m := conceal(t, k, "factory/press/7"); m.Keyed != nil || k.Covers(m.Topic) {
+	if m := conceal(t, k, "factory/press/7"); m.Keyed != nil {
 		t.Errorf("a topic without a rule was concealed: %+v", m)
 	}
 }

@@ -16,6 +16,7 @@ type AMQP struct {
 	*amqp.Connection
 	socket net.Conn
 	gate   *gate
+	cutter *headerCutter
 }
 
 // DialAMQP connects. The broker's operator sees the connection under name.
@@ -55,7 +56,7 @@ func dialAMQP(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP
 	}
 	config := amqp.Config{
 		SASL: []amqp.Authentication{uri.PlainAuth()}, Vhost: uri.Vhost, Locale: "en_US",
-		Heartbeat: heartbeat, FrameSize: 128 << 10, Properties: amqp.NewConnectionProperties(),
+		Heartbeat: heartbeat, FrameSize: maxFrame, Properties: amqp.NewConnectionProperties(),
 	}
 	config.Properties.SetClientConnectionName(name)
 	if u.User == nil && e.TLS != nil && (len(e.TLS.Certificates) > 0 || e.TLS.GetClientCertificate != nil) {
@@ -66,7 +67,8 @@ func dialAMQP(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP
 		return nil, err
 	}
 	if budget > 0 {
-		c.gate = newGate(c.socket, amqpFraming, budget)
+		c.cutter = newHeaderCutter(c.socket)
+		c.gate = newGate(c.cutter, amqpFraming, budget)
 		c.gate.patience = 2 * heartbeat
 		c.socket = c.gate
 	}
@@ -99,6 +101,10 @@ func (c *AMQP) Release() {
 	}
 }
 
+// HeadersCut reports whether any delivery so far had headers that the client
+// library cannot read, and came without those.
+func (c *AMQP) HeadersCut() bool { return c.cutter != nil && c.cutter.cut.Load() }
+
 // Close takes leave of the broker, waiting a few seconds at most.
 func (c *AMQP) Close() error {
 	defer time.AfterFunc(3*time.Second, c.Abort).Stop()
@@ -112,9 +118,10 @@ func (c *AMQP) Abort() { _ = c.socket.Close() }
 // FromAMQP converts a delivery.
 func FromAMQP(d *amqp.Delivery) Delivery {
 	acknowledger, tag := d.Acknowledger, d.DeliveryTag // Ack must not keep the body alive.
+	channel, _ := acknowledger.(*amqp.Channel)
 	return Delivery{
 		Name: d.RoutingKey, Body: d.Body, Signature: Signature(d.Headers), Redelivered: d.Redelivered,
-		Ack: func() error { return acknowledger.Ack(tag, false) },
+		Ack: func() error { return acknowledger.Ack(tag, false) }, Orphaned: channel.IsClosed,
 	}
 }
 

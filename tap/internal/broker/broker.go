@@ -25,6 +25,9 @@ type Delivery struct {
 	// Ack tells the broker that it may forget the message. MQTT messages must be
 	// acknowledged in the order of their arrival.
 	Ack func() error
+	// Orphaned reports whether the connection ended while the broker awaited Ack,
+	// so that a lasting queue or session will deliver the message again.
+	Orphaned func() bool
 }
 
 // A Backoff spaces out attempts, from a tenth of a second to five seconds apart.

@@ -31,6 +31,23 @@ var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1
 // login away, or whose certificate is not trusted. Trying again is unlikely to help.
 var ErrRefused = errors.New("refused")
 
+// ErrMessageRefused is an ErrRefused that is down to one message, such as its size.
+// Others may still be sent.
+var ErrMessageRefused = fmt.Errorf("%w the message", ErrRefused)
+
+// Address returns the host and port, with every loopback address as localhost.
+func (e Endpoint) Address() string {
+	u, err := e.parse()
+	if err != nil {
+		return ""
+	}
+	host := strings.ToLower(u.Hostname())
+	if net.ParseIP(host).IsLoopback() {
+		host = "localhost"
+	}
+	return net.JoinHostPort(host, u.Port())
+}
+
 // Check says what is wrong with the endpoint, without using the network.
 func (e Endpoint) Check() error {
 	_, err := e.parse()

@@ -35,8 +35,7 @@ type framing func(head []byte) (rest int64, message, enough bool)
 
 // An AMQP frame is a type, a channel, a length, a payload and an end mark.
 func amqpFraming(head []byte) (int64, bool, bool) {
-	const contentHeader = 2
-	if len(head) < 7 {
+	if len(head) < frameHead {
 		return 0, false, false
 	}
 	return int64(binary.BigEndian.Uint32(head[3:])) + 1, head[0] == contentHeader, true

@@ -74,7 +74,7 @@ func DialMQTT(ctx context.Context, e Endpoint, o MQTTOptions) (*MQTT, error) {
 		if err = c.open(ctx, u, o); err == nil {
 			return c, nil
 		}
-		if errors.Is(err, ErrRefused) {
+		if errors.Is(err, ErrRefused) || errors.Is(err, errNotNow) {
 			break
 		}
 	}
@@ -95,6 +95,23 @@ func (c *MQTT) open(ctx context.Context, u *url.URL, o MQTTOptions) error {
 		c.end(err)
 	}
 	return err
+}
+
+// errNotNow is a broker's answer in MQTT 5, so no reason to try an older version.
+var errNotNow = errors.New("the broker turned the connection away")
+
+// NextVersion returns what to ask for on reconnecting, in place of asked. Once
+// MQTT 5 has worked, a failure is an outage: falling back would hide every
+// detached signature.
+func (c *MQTT) NextVersion(asked string) string {
+	if c.Version == "5" {
+		return "5"
+	}
+	return asked
+}
+
+func (c *MQTT) orphaned(qos byte) func() bool {
+	return func() bool { return qos > 0 && c.Err() != nil }
 }
 
 // Subscribe adds subscriptions, and fails unless each is granted at QoS 1.
@@ -125,7 +142,7 @@ func (c *MQTT) Publish(ctx context.Context, name string, body []byte, properties
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
 	err := c.session.publish(ctx, name, body, properties)
-	if err != nil && c.Err() != nil {
+	if err != nil && !errors.Is(err, ErrRefused) && c.Err() != nil {
 		return c.Err()
 	}
 	return err

@@ -29,7 +29,7 @@ func (c *MQTT) open3(ctx context.Context, u *url.URL, o MQTTOptions) error {
 			// must count it as held.
 			o.OnMessage(Delivery{
 				Name: m.Topic(), Body: m.Payload(), Redelivered: m.Duplicate(), Retained: m.Retained(),
-				Ack: func() error { m.Ack(); return c.Err() },
+				Ack: func() error { m.Ack(); return c.Err() }, Orphaned: c.orphaned(m.Qos()),
 			})
 		})
 	s := mqtt3{c, mqtt.NewClient(options)}

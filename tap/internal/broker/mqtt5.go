@@ -20,7 +20,8 @@ const (
 )
 
 type mqtt5 struct {
-	client *paho.Client
+	client    *paho.Client
+	maxPacket *uint32 // The broker's limit, if it has named one.
 }
 
 // lateAcks leaves acknowledgements to Delivery.Ack. The library's own manual
@@ -43,12 +44,13 @@ func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
 			c.end(fmt.Errorf("the broker disconnected: %s", d.Packet().Reason()))
 		},
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
-			o.OnMessage(fromMQTT5(r.Packet, session))
+			d := fromMQTT5(r.Packet, session)
+			d.Orphaned = c.orphaned(r.Packet.QoS)
+			o.OnMessage(d)
 			gate.release()
 			return true, nil
 		}},
 	})
-	c.session = mqtt5{client}
 	password, hasPassword := u.User.Password()
 	connect := &paho.Connect{
 		ClientID: o.ClientID, CleanStart: !o.Persistent, KeepAlive: uint16(keepAlive.Seconds()),
@@ -63,10 +65,17 @@ func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
 	if answer != nil && (answer.ReasonCode == packets.ConnackBadUsernameOrPassword || answer.ReasonCode == packets.ConnackNotAuthorized) {
 		return fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
 	}
+	if answer != nil && answer.ReasonCode >= 0x80 && answer.ReasonCode != packets.ConnackUnsupportedProtocolVersion {
+		return fmt.Errorf("%w with code %#x", errNotNow, answer.ReasonCode)
+	}
 	if err != nil {
 		return fmt.Errorf("connecting with MQTT 5, which not every broker speaks: %w", err)
 	}
-	c.Resumed = answer.SessionPresent
+	s := mqtt5{client: client}
+	if answer.Properties != nil {
+		s.maxPacket = answer.Properties.MaximumPacketSize
+	}
+	c.session, c.Resumed = s, answer.SessionPresent
 	return nil
 }
 
@@ -100,10 +109,23 @@ func (s mqtt5) unsubscribe(ctx context.Context, filter string) error {
 
 func (s mqtt5) publish(ctx context.Context, name string, body []byte, properties map[string]string) error {
 	p := &paho.Publish{Topic: name, QoS: 1, Payload: body, Properties: new(paho.PublishProperties)}
+	size := 13 + len(name) + len(body) // With the most that lengths and the id can take.
 	for key, value := range properties {
 		p.Properties.User.Add(key, value)
+		size += 5 + len(key) + len(value)
 	}
-	_, err := s.client.Publish(ctx, p)
+	if s.maxPacket != nil && int64(size) > int64(*s.maxPacket) {
+		return fmt.Errorf("the broker %w: it has %d bytes, and the limit is %d", ErrMessageRefused, size, *s.maxPacket)
+	}
+	answer, err := s.client.Publish(ctx, p)
+	if answer != nil {
+		switch answer.ReasonCode {
+		case packets.PubackNotAuthorized:
+			return fmt.Errorf("the broker %w publishing on %q: check its access rules", ErrRefused, name)
+		case packets.PubackTopicNameInvalid, packets.PubackPayloadFormatInvalid, packets.DisconnectPacketTooLarge:
+			return fmt.Errorf("the broker %w with code %#x", ErrMessageRefused, answer.ReasonCode)
+		}
+	}
 	return err
 }
 

@@ -1,5 +1,5 @@
-// Package keycache keeps the ledger's word on keys for a subscriber, and knows
-// when that word may be out of date.
+// Package keycache keeps the ledger's word on keys: for a subscriber, who must know
+// when that word may be out of date, and for an observer, who must not wait for it.
 package keycache
 
 import (
@@ -52,6 +52,7 @@ type Cache struct {
 	mu      sync.Mutex
 	known   *simplelru.LRU[pki.KeyID, *api.KeyInfo]
 	unknown *simplelru.LRU[pki.KeyID, struct{}]
+	genuine *simplelru.LRU[pki.KeyID, struct{}] // Ids that were ever known. No change purges it.
 	contact Contact
 	asking  map[*question]struct{}
 	changed chan struct{} // Closed and replaced at each report.
@@ -82,6 +83,7 @@ func Start(ctx context.Context, ledger Ledger, log *slog.Logger) (*Cache, error)
 	// The only error is for a size below 1.
 	c.known, _ = simplelru.NewLRU[pki.KeyID, *api.KeyInfo](maxKnown, nil)
 	c.unknown, _ = simplelru.NewLRU[pki.KeyID, struct{}](maxUnknown, nil)
+	c.genuine, _ = simplelru.NewLRU[pki.KeyID, struct{}](maxKnown, nil)
 	life, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go func() {
@@ -185,13 +187,14 @@ func (c *Cache) Key(ctx context.Context, id pki.KeyID, deadline time.Time) (*api
 func (c *Cache) ask(ctx context.Context, id pki.KeyID) (info *api.KeyInfo, settled bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	_, exempt := c.genuine.Get(id)
 	if info, ok := c.known.Get(id); ok {
 		return info, true, nil
 	}
 	if _, ok := c.unknown.Get(id); ok {
 		return nil, true, api.ErrNotFound
 	}
-	if c.misses.Tokens() < 1 {
+	if !exempt && c.misses.Tokens() < 1 {
 		return nil, true, ErrThrottled
 	}
 	q := &question{id: id}
@@ -200,7 +203,9 @@ func (c *Cache) ask(ctx context.Context, id pki.KeyID) (info *api.KeyInfo, settl
 	info, err = c.ledger.Key(ctx, id)
 	c.mu.Lock()
 	delete(c.asking, q)
-	if err != nil {
+	if err == nil {
+		c.genuine.Add(id, struct{}{})
+	} else if !exempt {
 		c.misses.Allow()
 	}
 	switch {

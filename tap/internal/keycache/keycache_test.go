@@ -90,6 +90,10 @@ func TestUnknownKeysAreRationed(t *testing.T) {
 		if ledger.asked != fleet+MissBurst {
 			t.Errorf("the ledger was asked %d times", ledger.asked)
 		}
+		ledger.report(api.KeyChange{All: true})
+		for n := range fleet {
+			ask(1, n, nil)
+		}
 		time.Sleep(time.Second)
 		ask(1, fleet, nil)
 	})

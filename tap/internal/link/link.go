@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/url"
 	"strings"
 	"time"
 
@@ -44,23 +42,10 @@ func (p Place) Name(t string) (string, error) {
 // Same reports whether two places are evidently one. A broker has more names
 // than can be told from here.
 func (p Place) Same(q Place) bool {
-	if p.Endpoint.IsMQTT() != q.Endpoint.IsMQTT() || address(p.Endpoint) != address(q.Endpoint) {
+	if p.Endpoint.IsMQTT() != q.Endpoint.IsMQTT() || p.Endpoint.Address() != q.Endpoint.Address() {
 		return false
 	}
 	return p.Endpoint.IsMQTT() || p.Endpoint.Vhost() == q.Endpoint.Vhost() && p.Exchange == q.Exchange
-}
-
-func address(e broker.Endpoint) string {
-	u, err := url.Parse(e.URL)
-	if err != nil {
-		return ""
-	}
-	host := strings.ToLower(u.Hostname())
-	if net.ParseIP(host).IsLoopback() {
-		host = "localhost"
-	}
-	usual := map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1883", "mqtts": "8883"}
-	return net.JoinHostPort(host, cmp.Or(u.Port(), usual[u.Scheme]))
 }
 
 // prepare opens a channel and runs setup on it. It closes conn if that fails.
@@ -82,6 +67,9 @@ func prepare(ctx context.Context, conn *broker.AMQP, setup func(*amqp.Channel) e
 // refusal marks the AMQP errors that another attempt would only repeat.
 func refusal(err error) error {
 	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
+		if e.Code == amqp.PreconditionFailed && strings.Contains(e.Reason, "message size") {
+			return fmt.Errorf("the broker %w: %s", broker.ErrMessageRefused, e.Reason)
+		}
 		switch e.Code {
 		case amqp.AccessRefused, amqp.NotFound, amqp.PreconditionFailed:
 			return fmt.Errorf("the broker %w: %s", broker.ErrRefused, e.Reason)

@@ -73,7 +73,8 @@ func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error
 	return r, nil
 }
 
-// Start returns once the subscription is in place.
+// Start returns once the subscription is in place, or is held up by messages that
+// wait for Next.
 func (r *Receiver) Start(ctx context.Context) error {
 	first, err := r.dial(ctx)
 	if err == nil {
@@ -150,7 +151,9 @@ func (r *Receiver) maintain(in *inlet) {
 	for in != nil {
 		select {
 		case <-in.ended.Done():
-			log.Warn("lost the broker; connecting again", "error", context.Cause(in.ended))
+			if r.life.Err() == nil {
+				log.Warn("lost the broker; connecting again", "error", context.Cause(in.ended))
+			}
 		case <-r.life.Done():
 		}
 		_ = in.close()
@@ -182,11 +185,18 @@ func (r *Receiver) redial() *inlet {
 	return nil
 }
 
-func (r *Receiver) accept(d broker.Delivery) {
+// accept calls full, unless that is nil, before it waits for room in the inbox.
+func (r *Receiver) accept(ctx context.Context, d broker.Delivery, full func()) {
 	m := &Incoming{Delivery: d, Topic: r.place.Names.Topic(d.Name), Arrived: time.Now()}
-	if r.room.Acquire(r.life, m.weight()) == nil {
-		r.inbox <- m
+	if !r.room.TryAcquire(m.weight()) {
+		if full != nil {
+			full()
+		}
+		if r.room.Acquire(ctx, m.weight()) != nil {
+			return
+		}
 	}
+	r.inbox <- m
 }
 
 func (r *Receiver) dial(ctx context.Context) (*inlet, error) {
@@ -196,24 +206,47 @@ func (r *Receiver) dial(ctx context.Context) (*inlet, error) {
 	return r.dialAMQP(ctx)
 }
 
+// dialMQTT waits for the answer to the subscription, unless the inbox fills first.
+// The answer is then behind a resumed session's backlog, which has to be read.
 func (r *Receiver) dialMQTT(ctx context.Context) (*inlet, error) {
+	ended, end := context.WithCancelCause(r.life)
+	backlog := make(chan struct{})
+	full := sync.OnceFunc(func() { close(backlog) })
 	conn, err := broker.DialMQTT(ctx, r.place.Endpoint, broker.MQTTOptions{
-		Version: r.place.MQTTVersion, ClientID: cmp.Or(r.queue, temporaryID()), Persistent: r.queue != "", OnMessage: r.accept,
+		Version: r.place.MQTTVersion, ClientID: cmp.Or(r.queue, temporaryID()), Persistent: r.queue != "",
+		OnMessage: func(d broker.Delivery) { r.accept(ended, d, full) },
 	})
 	if err != nil {
+		end(err)
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
-	defer cancel()
-	if err := conn.Subscribe(ctx, r.filters...); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	ended, end := context.WithCancelCause(context.Background())
+	r.place.MQTTVersion = conn.NextVersion(r.place.MQTTVersion)
 	go func() {
 		<-conn.Done()
 		end(conn.Err())
 	}()
+	subscribed := make(chan error, 1)
+	go func() { subscribed <- conn.Subscribe(ended, r.filters...) }()
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	select {
+	case err = <-subscribed:
+	case <-ctx.Done():
+		err = fmt.Errorf("subscribing: %w", ctx.Err())
+	case <-backlog:
+		go func() {
+			if err := <-subscribed; errors.Is(err, broker.ErrRefused) {
+				r.end(err)
+			} else if err != nil {
+				end(err)
+			}
+		}()
+	}
+	if err != nil {
+		end(err)
+		_ = conn.Close()
+		return nil, err
+	}
 	return &inlet{ended, conn.Close}, nil
 }
 
@@ -235,7 +268,7 @@ func (r *Receiver) dialAMQP(ctx context.Context) (*inlet, error) {
 	ended, end := context.WithCancelCause(context.Background())
 	go func() {
 		for d := range deliveries {
-			r.accept(broker.FromAMQP(&d))
+			r.accept(r.life, broker.FromAMQP(&d), nil)
 			conn.Release()
 		}
 		end(errors.New("the connection closed, or the queue was deleted"))

@@ -5,6 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
+	"unicode"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -20,6 +23,8 @@ type Outgoing struct {
 	HeadersOptional bool
 	// Confirmed is set by Send once the broker has taken the message.
 	Confirmed bool
+
+	hangUps int // Connections in a row that ended as soon as it was sent.
 }
 
 // A Sender publishes. It is safe for concurrent use.
@@ -120,6 +125,7 @@ func (s *Sender) dialMQTT(ctx context.Context) (outlet, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.place.MQTTVersion = conn.NextVersion(s.place.MQTTVersion)
 	return mqttOutlet{conn}, nil
 }
 
@@ -134,12 +140,37 @@ func (o mqttOutlet) send(ctx context.Context, messages []*Outgoing) error {
 		if m.HeadersOptional && o.Version != "5" {
 			headers = nil
 		}
+		began := time.Now()
 		if err := o.Publish(ctx, m.Name, m.Body, headers); err != nil {
-			return err
+			return m.blame(err, o.broken() && time.Since(began) < promptly)
 		}
 		m.Confirmed = true
 	}
 	return nil
+}
+
+// Hanging up is MQTT 3.1.1's only way to refuse, and some brokers' in MQTT 5 too.
+// It counts as a refusal if it happens promptly, on so many connections in a row.
+const (
+	promptly   = 10 * time.Second
+	maxHangUps = 5
+)
+
+// blame turns repeated hang-ups into a refusal. It is laid on the message only
+// if that is out of the ordinary: otherwise the next would fare no better.
+func (m *Outgoing) blame(err error, hungUp bool) error {
+	const ordinaryBytes, ordinaryLevels = 128 << 10, 32
+	if m.hangUps++; !hungUp {
+		m.hangUps = 0
+	}
+	if m.hangUps < maxHangUps {
+		return err
+	}
+	refusal := broker.ErrRefused
+	if len(m.Body) > ordinaryBytes || strings.Count(m.Name, "/") >= ordinaryLevels || strings.ContainsFunc(m.Name, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		refusal = broker.ErrMessageRefused
+	}
+	return fmt.Errorf("the broker %w, by hanging up %d times (%v): check its limits and access rules", refusal, maxHangUps, err)
 }
 
 type amqpOutlet struct {

@@ -15,6 +15,7 @@ type cursor struct {
 	ID       [26]byte
 	Number   uint64
 	From, To int64
+	End      int64 // All before this was durable at the last clean stop.
 	Running  bool
 }
 

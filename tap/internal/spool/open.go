@@ -126,7 +126,9 @@ func (s *Spool) create(ledger string) error {
 // recoverTail drops whatever follows the last intact record. That is a write
 // that never returned, so the broker still has its messages.
 func (s *Spool) recoverTail() (err error) {
-	if s.end = s.cursor.To; len(s.segments) == 0 {
+	// What was once cut, or there at a stop, was once whole. If it is not now, Next
+	// reports the damage.
+	if s.end = max(s.cursor.To, s.cursor.End); len(s.segments) == 0 {
 		return nil
 	}
 	base := s.segments[len(s.segments)-1]
@@ -134,8 +136,7 @@ func (s *Spool) recoverTail() (err error) {
 	if err != nil {
 		return err
 	}
-	// What was once cut was once whole. If it is not now, Next reports the damage.
-	size := max(s.cursor.To-base, 0)
+	size := max(s.end-base, 0)
 	for f, ok := find(data, base, 0); ok; f, ok = find(data, base, f.to) {
 		size = max(size, int64(f.to))
 	}
@@ -159,7 +160,7 @@ func (s *Spool) Close() error {
 		return s.release()
 	}
 	stopped := s.cursor
-	stopped.Running = false
+	stopped.Running, stopped.End = false, s.end
 	return errors.Join(s.save(stopped), s.release())
 }
 

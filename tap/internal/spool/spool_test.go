@@ -190,7 +190,7 @@ func TestDamageIsReportedAndSparesTheRest(t *testing.T) {
 		"shortened": func(path string) error { return os.Truncate(path, 20) },
 		"deleted":   os.Remove,
 	} {
-		for victim := range 2 {
+		for victim := range 3 {
 			t.Run(fmt.Sprint(name, victim), func(t *testing.T) {
 				dir := t.TempDir()
 				s := open(t, dir, 100) // A file for each record.
@@ -201,7 +201,7 @@ func TestDamageIsReportedAndSparesTheRest(t *testing.T) {
 				must(t, errors.Join(s.Close(), harm(s.segmentPath(s.segments[victim]))))
 				s = open(t, dir, 100)
 				defer s.Close()
-				if got, damaged := drain(t, s); !slices.Equal(got, []int{1 - victim, 2}) || damaged != size {
+				if got, damaged := drain(t, s); !slices.Equal(got, slices.Delete(upTo(3), victim, victim+1)) || damaged != size {
 					t.Errorf("got %v, with %d bytes damaged", got, damaged)
 				}
 			})
@@ -291,5 +291,19 @@ func TestRefusedDirectories(t *testing.T) {
 		if _, err := Open(dir, "ledger", 1); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s holding %q: %v", c.file, c.text, err)
 		}
+	}
+}
+
+func TestTheOnlyFileLostAfterAStopIsReported(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir, 1<<20)
+	add(t, s, 0, 2)
+	size := int(s.Pending())
+	must(t, errors.Join(s.Close(), os.Remove(s.segmentPath(0))))
+	s = open(t, dir, 1<<20)
+	defer s.Close()
+	add(t, s, 2, 3)
+	if got, damaged := drain(t, s); !slices.Equal(got, []int{2}) || damaged != size {
+		t.Errorf("got %v, with %d bytes damaged", got, damaged)
 	}
 }

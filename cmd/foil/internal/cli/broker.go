@@ -12,8 +12,19 @@ import (
 
 // messagingFlags name the broker that a command publishes or subscribes on.
 type messagingFlags struct {
+	Connection brokerFlags `embed:""`
+	Exchange   string      `placeholder:"NAME" help:"The AMQP broker's topic exchange, if not amq.topic."`
+}
+
+func (f messagingFlags) read() (tap.Broker, error) {
+	b, err := f.Connection.read()
+	b.Exchange = f.Exchange
+	return b, err
+}
+
+// brokerFlags say where a broker is and how to log in.
+type brokerFlags struct {
 	AMQP         string `name:"amqp" placeholder:"URL" help:"AMQP broker: amqp[s]://USER@HOST:PORT/VHOST."`
-	Exchange     string `placeholder:"NAME" help:"Its topic exchange, if not amq.topic."`
 	MQTT         string `name:"mqtt" placeholder:"URL" help:"MQTT broker: mqtt[s]://USER@HOST:PORT."`
 	MQTTVersion  string `name:"mqtt-version" placeholder:"3.1.1|5" help:"By default 5, or else 3.1.1."`
 	Prefix       string `placeholder:"TOPIC" help:"Where a member's own broker lies in its namespace, such as factory/plant-2."`
@@ -23,8 +34,8 @@ type messagingFlags struct {
 	BrokerKey    string `placeholder:"FILE" help:"Private key of that certificate."`
 }
 
-func (f messagingFlags) read() (b tap.Broker, err error) {
-	b = tap.Broker{URL: f.AMQP + f.MQTT, Exchange: f.Exchange, MQTTVersion: f.MQTTVersion, Prefix: f.Prefix}
+func (f brokerFlags) read() (b tap.Broker, err error) {
+	b = tap.Broker{URL: f.AMQP + f.MQTT, MQTTVersion: f.MQTTVersion, Prefix: f.Prefix}
 	switch {
 	case (f.AMQP == "") == (f.MQTT == ""):
 		return b, errors.New("give one of --amqp URL and --mqtt URL")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,10 +48,12 @@ func (c *eraseCmd) Run(a *app) error {
 	if len(erasures) == 0 {
 		return explainNoSecret(missing)
 	}
-	if missing != nil {
+	err = errors.Join(logErasures(a, client, k, erasures), printErasures(a, k, erasures))
+	if err != nil && missing != nil {
 		a.sayf("warning: %v", explainNoSecret(missing))
 	}
-	return errors.Join(logErasures(a, client, k, erasures), printErasures(a, k, erasures))
+	// Logging an earlier erasure does not make this one a success.
+	return cmp.Or(err, explainNoSecret(missing))
 }
 
 func logErasures(a *app, client *api.Client, k *privacy.Keyring, erasures []privacy.Erasure) error {
@@ -109,6 +112,8 @@ func whatRemains(k *privacy.Keyring, erasures []privacy.Erasure) []string {
 	return append(remains,
 		"any backup or snapshot of the keyring, and what the disk keeps of an overwritten file",
 		"entries that were logged before the rule, or by an observer without this keyring",
+		"the person's entries under another secret: another spelling of the name, or a topic on which a rule hides it or gives the secret to someone else",
+		"any binding key or MQTT filter that names the person, in a tap's settings and the bound.json in its directory",
 		"the messages themselves, wherever brokers and subscribers keep them",
 	)
 }

@@ -40,7 +40,7 @@ type gapsCmd struct {
 }
 
 func (*gapsCmd) Help() string {
-	return `A stream is what one observer logged of one publisher's run on one topic. A gap is a sequence number that it lacks; what is missing after the last number cannot be seen. Only keys in good standing count, and deliveries do not. The status is 1 if anything is missing. Repeats are listed, and do not change the status.
+	return `A stream is what one observer logged of one publisher's run on one topic. A gap is a sequence number that it lacks; what is missing after the last number cannot be seen. Only keys in good standing count, and neither deliveries nor signatures that the observer found false do. The status is 1 if anything is missing. Repeats are listed, and do not change the status.
 
 Example:
 
@@ -61,9 +61,9 @@ func (c *gapsCmd) Run(a *app) error {
 		return err
 	}
 	var shown []api.Stream
-	var missing, repeats uint64
+	var missing, repeats, unchecked uint64
 	for _, s := range streams {
-		missing, repeats = missing+s.Missing, repeats+s.Repeats
+		missing, repeats, unchecked = missing+s.Missing, repeats+s.Repeats, unchecked+s.Unchecked
 		if c.All || s.Missing > 0 || s.Repeats > 0 {
 			shown = append(shown, s)
 		}
@@ -75,6 +75,9 @@ func (c *gapsCmd) Run(a *app) error {
 		a.sayf("found no signed messages; %s", nothingSeen)
 	} else {
 		a.sayf("%s: %d missing, %d repeated", counted(len(streams), "stream"), missing, repeats)
+	}
+	if unchecked > 0 {
+		a.sayf("warning: the observer did not check the signatures of %d sightings; a forgery among them may hide or invent a gap", unchecked)
 	}
 	if missing > 0 {
 		return errNo

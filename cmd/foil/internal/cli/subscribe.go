@@ -22,6 +22,7 @@ type subscribeCmd struct {
 	AcceptUnsigned bool          `help:"With --level receipt, pass unsigned messages once they are logged."`
 	Secret         []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for receipts on keyed topics."`
 	Queue          string        `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the subscriber is away."`
+	RetryUnlogged  time.Duration `default:"5m" help:"With --queue, how long to hold the queue for receipts that do not come."`
 	Dir            string        `placeholder:"DIR" help:"Directory that remembers handled messages over a restart."`
 	DeadLetter     string        `placeholder:"TOPIC" help:"Topic, and on AMQP a queue, that gets a copy of each failure."`
 	Count          uint          `placeholder:"N" help:"Stop after this many messages."`
@@ -31,6 +32,9 @@ type subscribeCmd struct {
 		URL      string `name:"forward" placeholder:"URL" help:"Republish on this AMQP or MQTT 5 broker, with the verdict in the header foil-verdict. Its password may be in FOIL_FORWARD_PASSWORD."`
 		Exchange string `name:"forward-exchange" placeholder:"NAME" help:"Its exchange, if not foil.checked, which is made if need be."`
 		OnlyOK   bool   `name:"forward-only-ok" help:"Forward only the messages that passed."`
+		CA       string `name:"forward-ca" placeholder:"FILE" help:"Certificates that vouch for it, in place of the system's."`
+		Cert     string `name:"forward-cert" placeholder:"FILE" help:"Client certificate for it."`
+		Key      string `name:"forward-key" placeholder:"FILE" help:"Private key of that certificate."`
 	} `embed:""`
 	Broker messagingFlags `embed:""`
 }
@@ -52,8 +56,8 @@ func (c *subscribeCmd) config(a *app) (config tap.SubscriberConfig, err error) {
 	if c.Level == "receipt" {
 		config.Level = tap.LevelReceipt
 	}
-	if c.Forward.URL == "" && (c.Forward.Exchange != "" || c.Forward.OnlyOK) {
-		return config, errors.New("--forward-exchange and --forward-only-ok need --forward URL")
+	if c.Forward.URL == "" && (c.Forward.Exchange+c.Forward.CA+c.Forward.Cert+c.Forward.Key != "" || c.Forward.OnlyOK) {
+		return config, errors.New("the --forward-* flags need --forward URL")
 	}
 	if config.Broker, err = c.Broker.read(); err != nil {
 		return config, err
@@ -82,18 +86,21 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 	defer stop()
 	var forwarder *tap.Forwarder
 	if to := c.Forward; to.URL != "" {
-		forwarder, err = s.NewForwarder(ctx, tap.Broker{URL: to.URL, Exchange: to.Exchange, Password: os.Getenv("FOIL_FORWARD_PASSWORD")})
-		if err != nil {
+		destination := tap.Broker{URL: to.URL, Exchange: to.Exchange, Password: os.Getenv("FOIL_FORWARD_PASSWORD")}
+		if destination.TLS, err = tap.ReadTLS(to.CA, to.Cert, to.Key); err != nil {
+			return err
+		}
+		if forwarder, err = s.NewForwarder(ctx, destination); err != nil {
 			return tapStatus(err)
 		}
 		defer forwarder.Close()
 	}
-	a.sayf("ready: subscribed on %s", tap.Broker{URL: c.Broker.AMQP + c.Broker.MQTT})
+	a.sayf("ready: subscribed on %s", tap.Broker{URL: c.Broker.Connection.AMQP + c.Broker.Connection.MQTT})
 	if c.Timeout > 0 {
 		defer time.AfterFunc(c.Timeout, stop).Stop()
 	}
 	seen, status := uint(0), statusYes
-	err = untilInterrupted(s.Receive(ctx, func(d *tap.Delivery) error {
+	err = untilInterrupted(c.receiveDecided(ctx, a, s, func(d *tap.Delivery) error {
 		if forwarder != nil && (d.OK() || !c.Forward.OnlyOK) {
 			if err := forwarder.Forward(ctx, d); err != nil {
 				return err
@@ -118,6 +125,41 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 		return withStatus(status, nil)
 	}
 	return nil
+}
+
+var errUndecided = errors.New("undecided")
+
+// receiveDecided leaves an undecided message in a named queue and judges it
+// again, since acknowledging would let an outage drain the queue. A receipt may
+// never come, so that wait alone is bounded, once for a run of such messages.
+func (c *subscribeCmd) receiveDecided(ctx context.Context, a *app, s *tap.Subscriber, handle func(*tap.Delivery) error) error {
+	var held tap.Outcome
+	var unloggedSince time.Time
+	decide := func(d *tap.Delivery) error {
+		if d.Outcome == tap.NotLoggedYet && unloggedSince.IsZero() {
+			unloggedSince = time.Now()
+		} else if d.OK() || d.Outcome == tap.LedgerUnreachable {
+			unloggedSince = time.Time{}
+		}
+		if c.Queue == "" || !d.Outcome.Undecided() || d.Outcome == tap.NotLoggedYet && time.Since(unloggedSince) >= c.RetryUnlogged {
+			held = ""
+			return handle(d)
+		}
+		if held != d.Outcome {
+			held = d.Outcome
+			a.sayf("warning: holding the queue at a message on %s: %s", d.Topic, d.Reason)
+		}
+		return errUndecided
+	}
+	for {
+		if err := s.Receive(ctx, decide); !errors.Is(err, errUndecided) {
+			return err
+		}
+		select {
+		case <-time.After(200 * time.Millisecond):
+		case <-ctx.Done():
+		}
+	}
 }
 
 func deliveryStatus(d *tap.Delivery) int {
@@ -166,6 +208,9 @@ func describeSigner(d *tap.Delivery) string {
 	signer := d.Verdict.Subject
 	if d.Verdict.Source != "" {
 		signer = fmt.Sprintf("the gateway %s, not the device on %s", signer, d.Verdict.Source)
+	}
+	if d.Verdict.SourceRedelivered {
+		signer += " (redelivered to it, so perhaps signed before)"
 	}
 	if d.Stale {
 		signer += " (no news of revocations since " + stamp(d.KeysAsOf) + ")"

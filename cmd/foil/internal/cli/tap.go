@@ -3,10 +3,8 @@ package cli
 import (
 	"errors"
 	"log/slog"
-	"os"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/privacy"
@@ -18,27 +16,22 @@ type tapCmd struct {
 	Keyring string    `placeholder:"DIR" help:"Keyring whose rules conceal digests and topic levels."`
 	Source  tapSource `embed:""`
 
+	NoSignatureCheck bool `help:"Log signatures without verifying them. A forgery can then hide or invent a gap."`
+
 	Run   tapRunCmd   `cmd:"" default:"1" hidden:""`
 	Check tapCheckCmd `cmd:"" help:"Say what a tap would miss, and what it would disturb."`
 }
 
 // A tapSource is the one source that flags can describe.
 type tapSource struct {
-	AMQP         string   `name:"amqp" placeholder:"URL" help:"RabbitMQ to tap: amqp[s]://USER@HOST:PORT/VHOST."`
-	Exchange     []string `sep:"none" placeholder:"NAME" help:"Exchange to bind. May be repeated."`
-	BindingKey   []string `sep:"none" placeholder:"KEY" help:"Bind only this key, as a direct exchange needs. May be repeated."`
-	Firehose     bool     `help:"Read RabbitMQ's trace of all publishes in place of binding. Needs --management."`
-	Management   string   `placeholder:"URL" help:"RabbitMQ's management API, such as http://HOST:15672."`
-	Queue        string   `placeholder:"NAME" help:"Queue to consume. Taps that name the same one share its load."`
-	MQTT         string   `name:"mqtt" placeholder:"URL" help:"MQTT broker to tap: mqtt[s]://USER@HOST:PORT."`
-	MQTTVersion  string   `name:"mqtt-version" placeholder:"3.1.1|5" help:"By default 5, or else 3.1.1."`
-	Prefix       string   `placeholder:"TOPIC" help:"Where a member's own broker lies in its namespace, such as factory/plant-2."`
-	Include      []string `sep:"none" placeholder:"PATTERN" help:"Log only these topics. May be repeated."`
-	Exclude      []string `sep:"none" placeholder:"PATTERN" help:"Do not log these topics. May be repeated."`
-	PasswordFile string   `placeholder:"FILE" help:"File with the broker's password, which may also be in FOIL_BROKER_PASSWORD."`
-	BrokerCA     string   `name:"broker-ca" placeholder:"FILE" help:"Certificates that vouch for the broker, in place of the system's."`
-	BrokerCert   string   `placeholder:"FILE" help:"Client certificate for the broker."`
-	BrokerKey    string   `placeholder:"FILE" help:"Private key of that certificate."`
+	Connection brokerFlags `embed:""`
+	Exchange   []string    `sep:"none" placeholder:"NAME" help:"Exchange to bind. May be repeated."`
+	BindingKey []string    `sep:"none" placeholder:"KEY" help:"Bind only this key, as a direct exchange needs. May be repeated."`
+	Firehose   bool        `help:"Read RabbitMQ's trace of all publishes in place of binding. Needs --management."`
+	Management string      `placeholder:"URL" help:"RabbitMQ's management API, such as http://HOST:15672."`
+	Queue      string      `placeholder:"NAME" help:"Queue to consume. Taps that name the same one share its load."`
+	Include    []string    `sep:"none" placeholder:"PATTERN" help:"Log only these topics. May be repeated."`
+	Exclude    []string    `sep:"none" placeholder:"PATTERN" help:"Do not log these topics. May be repeated."`
 }
 
 func (*tapCmd) Help() string {
@@ -73,30 +66,24 @@ func (c *tapCmd) settings() (config tap.Config, keyring string, err error) {
 }
 
 func (f tapSource) read() (s tap.Source, err error) {
+	if f.Connection.AMQP+f.Connection.MQTT == "" {
+		return s, errors.New("give one of --amqp URL, --mqtt URL and --config FILE")
+	}
+	b, err := f.Connection.read()
 	s = tap.Source{
-		URL: f.AMQP + f.MQTT, Prefix: f.Prefix, Include: f.Include, Exclude: f.Exclude,
-		Firehose: f.Firehose, Management: f.Management, Queue: f.Queue, MQTTVersion: f.MQTTVersion,
+		URL: b.URL, Password: b.Password, TLS: b.TLS, Prefix: b.Prefix, MQTTVersion: b.MQTTVersion,
+		Include: f.Include, Exclude: f.Exclude, Firehose: f.Firehose, Management: f.Management, Queue: f.Queue,
 	}
 	switch {
-	case (f.AMQP == "") == (f.MQTT == ""):
-		return s, errors.New("give one of --amqp URL, --mqtt URL and --config FILE")
-	case strings.HasPrefix(f.AMQP, "mqtt") || strings.HasPrefix(f.MQTT, "amqp"):
-		return s, errors.New("--amqp takes an amqp:// URL, and --mqtt an mqtt:// one")
-	case f.AMQP != "" && len(f.Exchange) == 0 && !f.Firehose:
+	case err != nil:
+		return s, err
+	case f.Connection.AMQP != "" && len(f.Exchange) == 0 && !f.Firehose:
 		return s, errors.New("give --exchange NAME, such as amq.topic, where MQTT messages arrive too; or --firehose")
 	case len(f.BindingKey) > 0 && len(f.Exchange) == 0:
 		return s, errors.New("--binding-key needs an --exchange")
 	}
 	for _, name := range f.Exchange {
 		s.Exchanges = append(s.Exchanges, tap.Exchange{Name: name, Keys: f.BindingKey})
-	}
-	if s.Password = os.Getenv("FOIL_BROKER_PASSWORD"); f.PasswordFile != "" {
-		if s.Password, err = tap.ReadPassword(f.PasswordFile, ""); err != nil {
-			return s, err
-		}
-	}
-	if s.TLS, err = tap.ReadTLS(f.BrokerCA, f.BrokerCert, f.BrokerKey); err != nil {
-		return s, err
 	}
 	return s, s.Validate()
 }
@@ -113,6 +100,7 @@ func (*tapRunCmd) Run(a *app, c *tapCmd) error {
 	if config.Dir == "" {
 		return errors.New("give --dir DIR, where the tap keeps what the ledger does not have yet")
 	}
+	config.NoSignatureCheck = config.NoSignatureCheck || c.NoSignatureCheck
 	if keyring != "" {
 		if config.Keyring, err = privacy.Open(keyring); err != nil {
 			return err

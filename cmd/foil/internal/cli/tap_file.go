@@ -22,6 +22,8 @@ type tapFile struct {
 	SpoolLimit string          `toml:"spool_limit"` // Such as "4 GiB".
 	Watch      string          `toml:"watch"`       // Such as "5s".
 	Sources    []tapFileSource `toml:"source"`
+
+	NoSignatureCheck bool `toml:"no_signature_check"`
 }
 
 type tapFileSource struct {
@@ -65,7 +67,7 @@ func readTapFile(path string) (config tap.Config, keyring string, err error) {
 		}
 		return filepath.Join(filepath.Dir(path), name)
 	}
-	config.Dir = beside(settings.Dir)
+	config.Dir, config.NoSignatureCheck = beside(settings.Dir), settings.NoSignatureCheck
 	if settings.SpoolLimit != "" {
 		if config.SpoolLimit, err = parseSpoolLimit(settings.SpoolLimit); err != nil {
 			return config, "", file.Errorf("spool_limit", "%v", err)
