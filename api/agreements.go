@@ -53,9 +53,26 @@ func (c *Client) answer(ctx context.Context, id uint64, body contracts.Body) (*c
 }
 
 // Agreement returns an offer or agreement that the caller may see. It is the
-// node's word; [Client.AgreementReceipt] proves the terms.
+// node's word; [Client.ProveTerms] proves the terms.
 func (c *Client) Agreement(ctx context.Context, id uint64) (*contracts.Agreement, error) {
-	return get[contracts.Agreement](ctx, c, reading, request{path: fmt.Sprint("/v1/agreements/", id)})
+	return ask(ctx, c, reading, func(ctx context.Context, n *node) (*contracts.Agreement, error) {
+		a, err := fetchJSON[contracts.Agreement](ctx, c, n, request{path: fmt.Sprint("/v1/agreements/", id)})
+		if err != nil {
+			return nil, err
+		}
+		return a, checkAgreement(a, id)
+	})
+}
+
+// checkAgreement holds an answer to the question, and to itself.
+func checkAgreement(a *contracts.Agreement, id uint64) error {
+	switch {
+	case a.ID != id:
+		return fmt.Errorf("the node was asked for agreement %d and answered with %d", id, a.ID)
+	case a.Hash != a.Terms.Hash() || a.Provider != a.Terms.Provider():
+		return fmt.Errorf("the node's agreement %d does not have the hash or the provider of its terms", id)
+	}
+	return nil
 }
 
 // Agreements yields the offers and agreements that the caller may see, oldest
@@ -85,7 +102,25 @@ func (c *Client) AgreementReceipt(ctx context.Context, id uint64, signed contrac
 
 // Books returns an agreement's statement of account, with everything behind it.
 func (c *Client) Books(ctx context.Context, id uint64) (*contracts.Books, error) {
-	return get[contracts.Books](ctx, c, scanning, request{path: fmt.Sprint("/v1/agreements/", id, "/books")})
+	for books := new(contracts.Books); ; {
+		r := request{path: fmt.Sprint("/v1/agreements/", id, "/books"), query: url.Values{"from": {fmt.Sprint(books.Next)}}}
+		page, err := ask(ctx, c, scanning, func(ctx context.Context, n *node) (*contracts.Books, error) {
+			page, err := fetchJSON[contracts.Books](ctx, c, n, r)
+			if err != nil {
+				return nil, err
+			}
+			return page, checkAgreement(&page.Agreement, id)
+		})
+		if err != nil {
+			return nil, err
+		}
+		if page.Next != 0 && page.Next <= books.Next {
+			return nil, misreported("its pages do not advance")
+		}
+		if books.Extend(*page); books.Next == 0 {
+			return books, nil
+		}
+	}
 }
 
 // Deliveries yields, in the order of the log, every sighting that names an

@@ -75,7 +75,7 @@ func provedBody[B contracts.Body](ctx context.Context, c *Client, index uint64) 
 			return body, e, nil
 		}
 	}
-	return body, nil, misreported("entry %d is no %s statement that took effect", index, body.Type())
+	return body, nil, misreported("entry %d is not a statement of the right type that took effect", index)
 }
 
 // misreported is for an answer that receipts contradict.

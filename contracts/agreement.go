@@ -70,11 +70,9 @@ type Agreement struct {
 	// Disputes are the ids of the open disputes.
 	Disputes []uint64 `json:"disputes,omitempty"`
 
-	// Changed is the index of the newest event, and Since its time. Turned is that
-	// of the newest event that changed the version or whether it is suspended.
+	// Changed is the index of the newest event, and Since its time.
 	Changed uint64    `json:"changed"`
 	Since   time.Time `json:"since"`
-	Turned  uint64    `json:"turned"`
 
 	// Meter changes with each batch of deliveries, which is not an event.
 	Meter Meter `json:"meter,omitzero"`
@@ -197,6 +195,17 @@ func (a Agreement) InForce(now time.Time) (ok bool, why string) {
 	return false, "its budget ran out at " + at(a.Meter.Exhausted)
 }
 
+// cheapest returns the least budget that keeps the agreement alive.
+func (a Agreement) cheapest() Credits {
+	if prices := a.Terms.positivePrices(); len(prices) > 0 {
+		return prices[0]
+	}
+	return 0
+}
+
+// end returns when deliveries stopped or will stop, or zero if nothing stops them yet.
+func (a Agreement) end() time.Time { return sooner(a.Ends(), a.Meter.Exhausted) }
+
 func (a Agreement) quotaSpent() bool { return a.Quota() > 0 && a.Meter.Billed >= a.Quota() }
 
 // An AgreementEvent is one step in the life of an offer or agreement.
@@ -207,11 +216,9 @@ type AgreementEvent struct {
 	Time   time.Time `json:"time"`
 	By     string    `json:"by"`
 	Reason string    `json:"reason,omitzero"`
-	// Version and Suspended held from then until the next event. With Previous, the
-	// agreement's Turned before it, they let a late delivery find the terms of its day.
-	Version   int    `json:"version,omitzero"`
-	Suspended bool   `json:"suspended,omitzero"`
-	Previous  uint64 `json:"previous,omitzero"`
+	// Version and Suspended held from then until the next event.
+	Version   int  `json:"version,omitzero"`
+	Suspended bool `json:"suspended,omitzero"`
 }
 
 // SignedTerms are one version of an agreement's terms.
@@ -302,15 +309,20 @@ func (c memberCache) agreement(id uint64) (Agreement, bool) {
 		return a, exists
 	}
 	a.Meter, _ = load[Meter](c, atMeter(id))
-	switch provider, consumer := c.member(a.Provider), c.member(a.Consumer); {
-	case provider.Status != Active:
-		a.Barred = "member " + provider.Name + " is " + string(provider.Status)
-	case consumer.Status != Active:
-		a.Barred = "member " + consumer.Name + " is " + string(consumer.Status)
-	case !a.Terms.Admits(consumer):
-		a.Barred = consumer.Name + " no longer has the certified attributes that the terms ask for"
-	}
+	a.Barred = c.barred(a.Provider, a.Consumer, a.Terms.Attributes)
 	return a, true
+}
+
+func (c memberCache) barred(provider, consumer string, needs map[string]string) (why string) {
+	for _, name := range []string{provider, consumer} {
+		if status := c.member(name).Status; status != Active {
+			return "member " + name + " is " + string(status)
+		}
+	}
+	if !(Terms{Attributes: needs}).Admits(c.member(consumer)) {
+		return consumer + " no longer has the certified attributes that the terms ask for"
+	}
+	return ""
 }
 
 func (c memberCache) shows(a Agreement, by Caller) bool {
@@ -361,14 +373,13 @@ func (d *draft) announce(id uint64) {
 func (d *draft) record(a Agreement, event Body, by Caller, reason string) Code {
 	e := AgreementEvent{
 		Event: event.Type(), Index: d.index, Time: d.now, By: by.Subject, Reason: reason,
-		Version: a.Version, Suspended: len(a.SuspendedBy) > 0, Previous: a.Turned,
+		Version: a.Version, Suspended: len(a.SuspendedBy) > 0,
 	}
 	d.put(inSteps(a.ID)+padded(d.index), e)
-	if last, exists := load[AgreementEvent](d, inSteps(a.ID)+padded(a.Turned)); !exists || last.Version != e.Version || last.Suspended != e.Suspended {
-		a.Turned = d.index
-	}
 	if a.Version > 0 {
-		d.put(atMeter(a.ID), a.Meter)
+		if code := d.retariff(a); code != OK {
+			return code
+		}
 	}
 	a.Changed, a.Since, a.Meter, a.Barred = d.index, d.now, Meter{}, ""
 	d.put(atAgreement(a.ID), a)

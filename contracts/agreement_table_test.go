@@ -39,7 +39,7 @@ func agreementRows(w *world) []struct {
 		{Resume{Agreement: suspended}, admins(OK, turn, out)},
 		{Terminate{Agreement: active}, admins(OK, OK, out)},
 		{TopUp{Agreement: active, Credits: 1}, admins(CodeBadTopUp, OK, out)},
-		{Acknowledge{active, []Range{{1, 1}}}, [...]Code{out, out, out, out, out, OK, OK, out, out}},
+		{Acknowledge{active, []Range{{1, 1}}}, [...]Code{out, out, out, out, out, OK, CodeNeedsRole, out, out}},
 		{OpenDispute{Agreement: active, Reason: "wrong"}, admins(out, OK, out)},
 		{ResolveDispute{Agreement: active, Dispute: dispute, Refund: 1}, admins(OK, OK, OK)},
 		{Close{Agreement: active, Waive: true}, admins(CodeNothingToDo, OK, out)},
@@ -118,6 +118,10 @@ func agreementCauses() map[Code]func(*world) result {
 				last = w.try("recycler", disputing(id))
 			}
 			return last
+		}),
+		CodeTooManyChanges: signed(func(w *world, id uint64) result {
+			w.flicker("recycler", id, MaxSuspensions)
+			return w.try("recycler", Suspend{Agreement: id})
 		}),
 		CodeUnknownDispute: on("factory", func(id uint64) Body { return ResolveDispute{Agreement: id, Dispute: id} }),
 		CodeRefundTooLarge: signed(func(w *world, id uint64) result {

@@ -324,7 +324,7 @@ func TestAMonthsDisputedInvoiceIsDecidedFromTheLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	invoiced, unreceived := judgeMonth(copied.log, id, march, april)
-	books, _ := View{copied}.Books(id)
+	books, _ := View{copied}.Books(id, 0)
 	dispute := books.Disputes[0]
 	if invoiced != 15*4*2+16*4*3 || unreceived != 4*2+4*3 || dispute.Held != invoiced {
 		t.Fatalf("the log shows %d invoiced and %d not received, and the dispute holds %d", invoiced, unreceived, dispute.Held)
@@ -384,8 +384,38 @@ func TestTermsAreSignedInOneSpelling(t *testing.T) {
 		if r.code != c.want {
 			t.Errorf("%.60s: got %s, want %s", c.rest, r.code, c.want)
 		}
-		if books, exists := w.Books(r.index); exists && strictjson.Unmarshal(must(strictjson.Marshal(books)), new(Books)) != nil {
+		if books, exists := w.Books(r.index, 0); exists && strictjson.Unmarshal(must(strictjson.Marshal(books)), new(Books)) != nil {
 			t.Errorf("%.60s: its books cannot be read back", c.rest)
 		}
+	}
+}
+
+func TestARevokedKeyBindsNobody(t *testing.T) {
+	base, signed := tradingWorld(t)
+	base.register("factory#stolen", PurposeAdmin)
+	base.register("recycler#stolen", PurposeAdmin)
+	terms := binTerms(func(t *Terms) { t.Price, t.Approval = 1, true })
+	open := binTerms(func(t *Terms) { t.To = []string{"recycler", "carrier"} })
+	offer := base.do("factory", Offer{terms})
+	for _, c := range []struct {
+		robbed, other string
+		body          Body
+		terms         Terms
+	}{
+		{"factory", "recycler", Offer{terms}, terms},
+		{"factory", "recycler", Offer{open}, open},
+		{"factory", "recycler", Amend{signed, terms}, terms},
+		{"recycler", "factory", Counter{offer, terms}, terms},
+		{"recycler", "factory", Accept{Agreement: offer, Hash: terms.Hash()}, terms},
+	} {
+		w := base.fork(t)
+		id := w.do(c.robbed+"#stolen", c.body)
+		if named, _ := AgreementOf(c.body); named != 0 {
+			id = named
+		}
+		accept := Accept{Agreement: id, Hash: c.terms.Hash()}
+		w.fork(t).do(c.other, accept)
+		w.do(c.robbed, RevokeKey{Key: idOf(c.robbed + "#stolen")})
+		w.expect(CodeSignatureVoid, c.other, accept)
 	}
 }

@@ -1,6 +1,7 @@
 package contracts
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -68,7 +69,7 @@ func (tx *Tx) admitBatch(v View, b LogBatch, a admitted) (admitted, error) {
 	if err != nil {
 		return admitted{}, err
 	}
-	if err := checkScope(a.caller, claims); err != nil {
+	if err := cmp.Or(checkScope(a.caller, claims), checkMetering(v, claims)); err != nil {
 		return admitted{}, err
 	}
 	a.claims = claims

@@ -113,6 +113,7 @@ const (
 	CodeTooManyDisputes  Code = 420
 	CodeUnknownDispute   Code = 421
 	CodeRefundTooLarge   Code = 422
+	CodeTooManyChanges   Code = 423
 )
 
 // Refusals concerning templates and contracts.
@@ -136,6 +137,7 @@ const (
 	CodeContractMoved      Code = 616
 	CodeAlreadyClosing     Code = 617
 	CodeSignatureVoid      Code = 618
+	CodeTooManyTemplates   Code = 619
 )
 
 // Refusals concerning ratings.
@@ -252,6 +254,7 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeTooManyDisputes:  {"too-many-disputes", "the agreement has as many open disputes as the rules allow; settle one first"},
 	CodeUnknownDispute:   {"unknown-dispute", "the agreement has no such open dispute, or its deadline has passed; check its id, or close the agreement"},
 	CodeRefundTooLarge:   {"refund-too-large", "the refund is more than the dispute holds; name a smaller one"},
+	CodeTooManyChanges:   {"too-many-changes", "the agreement has had as many suspensions by your member, or amendments, as one grace period allows; wait, or terminate it"},
 
 	CodeTemplateExists:     {"template-exists", "a template has or had this name, and a name stands for one text for ever; choose another, such as NAME-2"},
 	CodeBadTemplate:        {"bad-template", "the template is outside the subset of Rego that can run in consensus; foil template check names the line"},
@@ -263,7 +266,7 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeBadGrant:           {"bad-grant", "the template would grant something other than the contract's topics to its parties; a dry run gives the cause"},
 	CodeUnknownContract:    {"unknown-contract", "there is no such contract; check its id"},
 	CodeOutsider:           {"outsider", "your member is not one of the parties"},
-	CodeNeedsRole:          {"needs-role", "this needs an admin key, or a subject that an admin has given the role contracts (for contracts) or custody (for assets)"},
+	CodeNeedsRole:          {"needs-role", "this needs an admin key, or a subject that an admin has given the role agreements (to acknowledge), contracts (for contracts) or custody (for assets)"},
 	CodeBadContractEnd:     {"bad-contract-end", "a contract must end in the future and within ten years; give another until"},
 	CodeContractMismatch:   {"contract-mismatch", "the hash is not that of the offer or template on the ledger; read it again before signing"},
 	CodeAlreadyJoined:      {"already-joined", "your member has already signed this contract"},
@@ -271,10 +274,11 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeContractOver:       {"contract-over", "the contract has ended or is past its end; if it still holds credits, close it"},
 	CodeContractMoved:      {"contract-moved", "the contract has changed since the step that the statement names; look at it again"},
 	CodeAlreadyClosing:     {"already-closing", "your member has already asked to close the contract; it closes when every party has, or after its end"},
-	CodeSignatureVoid:      {"signature-void", "the other side signed with a key that has since been revoked; cancel it, and have them sign afresh"},
+	CodeSignatureVoid:      {"signature-void", "a party signed with a key that has since been revoked; cancel, reject or withdraw it, and sign afresh"},
+	CodeTooManyTemplates:   {"too-many-templates", "your member has as many open proposals of templates as the rules allow; wait until one is decided or expires"},
 
 	CodeUnknownDeal:  {"unknown-deal", "there is no agreement or contract with this id; check it"},
-	CodeNotConcluded: {"not-concluded", "only what every party signed, and has since ended, can be rated; an expired contract must be closed first"},
+	CodeNotConcluded: {"not-concluded", "only what every party signed, and has started and ended, can be rated; a metered agreement must have billed a delivery, and an expired contract must be closed first"},
 	CodeSelfRating:   {"self-rating", "a member cannot rate itself"},
 	CodeRateWhom:     {"rate-whom", "name one of the other parties as the member to rate"},
 	CodeAlreadyRated: {"already-rated", "your member has already rated that party for this, and a rating is final"},

@@ -388,6 +388,19 @@ func customCauses() map[Code]func(*world) result {
 			return w.try("recycler", ReceiveAsset{Asset: pallet, Release: released})
 		},
 
+		CodeTooManyTemplates: func(w *world) result {
+			another := Propose{Change: Change{AdmitTemplate: &AdmitTemplate{Name: "another", Source: "puppet"}}}
+			for range MaxOpenTemplates {
+				w.do("factory", another)
+			}
+			w.wait(DefaultVotingPeriod)
+			for range MaxOpenTemplates {
+				w.do("factory", another)
+			}
+			w.do("recycler", another)
+			return w.try("factory", another)
+		},
+
 		CodeUnknownDeal:  say("factory", Rate{Deal: 1, Stars: 1}),
 		CodeNotConcluded: on(false, func(id uint64) []Body { return []Body{CloseContract{id}, Rate{Deal: id, Stars: 1}} }),
 		CodeSelfRating:   rated("factory"),

@@ -46,9 +46,6 @@ func (v View) Account(member string) Account {
 	return a
 }
 
-// Accounts returns, by member, every account that has ever held credits.
-func (v View) Accounts() []Account { return loadAll[Account](v, inAccounts) }
-
 // Supply returns all credits ever issued: the sum of every balance and escrow.
 func (v View) Supply() Credits {
 	supply, _ := load[Credits](v, atSupply)

@@ -158,7 +158,7 @@ func (h *history) checkCredits() {
 }
 
 func (h *history) checkBooks(id uint64) {
-	books, _ := h.Books(id)
+	books, _ := h.Books(id, 0)
 	var unsettled, settled, refunded Credits
 	var billed uint64
 	for _, c := range books.Charges {
@@ -176,7 +176,7 @@ func (h *history) checkBooks(id uint64) {
 	}
 	m, u := books.Agreement.Meter, books.Agreement.Meter.Unbilled
 	if min(m.Available, m.Held, m.Paid, m.Returned) < 0 || m.Held != unsettled || m.Paid != settled-refunded || m.Billed != billed ||
-		m.Sent != m.Billed+u.NotInForce+u.Late+u.Untrusted+u.OverLimit || m.Sent > m.HighWater {
+		m.Sent != m.Billed+u.NotInForce+u.Late+u.OffTopic+u.Untrusted+u.OverLimit || m.Sent > m.HighWater {
 		h.t.Fatalf("the books do not add up: %+v", books)
 	}
 }

@@ -139,7 +139,7 @@ func (d *draft) answerable(id uint64, by Caller) (Agreement, Code) {
 
 func (d *draft) branch(open Agreement, by Caller) (Agreement, Code) {
 	consumer, _ := d.Member(by.Member)
-	earlier, answered := d.Answer(open.ID, by.Member)
+	earlier, answered := d.answer(open.ID, by.Member)
 	switch {
 	case !open.Terms.Admits(consumer):
 		return open, CodeNotEligible
@@ -154,8 +154,8 @@ func (d *draft) branch(open Agreement, by Caller) (Agreement, Code) {
 	return a, OK
 }
 
-// Answer returns the newest agreement that a member has begun on an open offer.
-func (v View) Answer(offer uint64, member string) (Agreement, bool) {
+// answer returns the newest agreement that a member has begun on an open offer.
+func (v View) answer(offer uint64, member string) (Agreement, bool) {
 	id, _ := load[uint64](v, inAnswers(offer)+member)
 	return v.Agreement(id)
 }
@@ -279,7 +279,7 @@ func (c Accept) apply(d *draft, by Caller) Code {
 	if t.Hash() != c.Hash {
 		return CodeTermsChanged
 	}
-	if code := cmp.Or(d.activeMember(a.Provider), d.activeMember(a.Consumer)); code != OK {
+	if code := d.checkSigners(a); code != OK {
 		return code
 	}
 	if code := d.workableTerms(a, t); code != OK {
@@ -302,13 +302,25 @@ func (c Accept) apply(d *draft, by Caller) Code {
 	return d.record(a, c, by, "")
 }
 
-// activeMember keeps a signature from binding a member that has since lost its voice.
-func (v View) activeMember(name string) Code {
-	m, code := v.currentMember(name)
-	if code == OK && m.Status != Active {
-		return CodeMemberSuspended
+// checkSigners keeps a signature from binding a member that has since lost its
+// voice, or revoked the key: a thief's offer must not outlive the remedy.
+func (v View) checkSigners(a Agreement) Code {
+	for _, s := range v.signatures(a.Pending) {
+		if v.revoked(s.Key.ID()) {
+			return CodeSignatureVoid
+		}
 	}
-	return code
+	return cmp.Or(v.checkActive(a.Provider), v.checkActive(a.Consumer))
+}
+
+// signatures returns those that the pending terms have so far.
+func (v View) signatures(p *Pending) (all []entry.Signing) {
+	for _, index := range []uint64{p.Index, p.Requested} {
+		if s, made := load[entry.Signing](v, atSigning(index)); made {
+			all = append(all, s)
+		}
+	}
+	return all
 }
 
 // deposit returns what signing t takes from the consumer's balance.
@@ -325,12 +337,7 @@ func (a Agreement) deposit(t Terms, named Credits) (amount Credits, workable boo
 
 // conclude puts terms in force, and logs the entry that holds their signatures.
 func (d *draft) conclude(a *Agreement, t Terms, by Caller) {
-	var signatures []entry.Signing
-	for _, index := range []uint64{a.Pending.Index, a.Pending.Requested} {
-		if earlier, made := load[entry.Signing](d, atSigning(index)); made {
-			signatures = append(signatures, earlier)
-		}
-	}
+	signatures := d.signatures(a.Pending)
 	a.Starts, a.Expires = a.periodUnder(t, d.now)
 	a.Version++
 	a.Terms, a.Hash, a.Pending = t, t.Hash(), nil

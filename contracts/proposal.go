@@ -141,6 +141,9 @@ func (p Propose) apply(d *draft, by Caller) Code {
 	if !expires.After(d.now) || expires.After(d.now.Add(MaxVotingPeriod+MaxClockSkew)) {
 		return CodeBadVotingPeriod
 	}
+	if p.Change.AdmitTemplate != nil && !d.roomForTemplate(by.Member) {
+		return CodeTooManyTemplates
+	}
 	if code := p.Change.enact(d.trial()); code != OK {
 		return code
 	}

@@ -16,6 +16,8 @@ type Rating struct {
 	Index uint64    `json:"index"`
 	Time  time.Time `json:"time"`
 	Deal  uint64    `json:"deal"`
+	// Ended is when the deal ended. The rating ages from then, however late it is given.
+	Ended time.Time `json:"ended"`
 	By    string    `json:"by"`
 	Of    string    `json:"of"`
 	Stars int       `json:"stars"`
@@ -65,7 +67,7 @@ func (r Rate) apply(d *draft, by Caller) Code {
 	if !by.Admin {
 		return CodeNotAdmin
 	}
-	parties, concluded := d.deal(r.Deal, d.now)
+	parties, ended := d.deal(r.Deal, d.now)
 	others := slices.DeleteFunc(slices.Clone(parties), func(member string) bool { return member == by.Member })
 	if r.Member == "" && len(others) == 1 {
 		r.Member = others[0]
@@ -78,7 +80,7 @@ func (r Rate) apply(d *draft, by Caller) Code {
 		return CodeOutsider
 	case r.Member == by.Member:
 		return CodeSelfRating
-	case !concluded:
+	case ended.IsZero():
 		return CodeNotConcluded
 	case !slices.Contains(others, r.Member):
 		return CodeRateWhom
@@ -86,20 +88,27 @@ func (r Rate) apply(d *draft, by Caller) Code {
 		return CodeAlreadyRated
 	}
 	d.put(once, d.index)
-	d.put(inRatings(r.Member)+padded(d.index), Rating{Index: d.index, Time: d.now, Deal: r.Deal, By: by.Member, Of: r.Member, Stars: r.Stars, Note: r.Note})
+	d.put(inRatings(r.Member)+padded(d.index), Rating{Index: d.index, Time: d.now, Deal: r.Deal, Ended: ended, By: by.Member, Of: r.Member, Stars: r.Stars, Note: r.Note})
 	return OK
 }
 
-// deal returns the parties to an agreement or contract, and whether it came into
-// force and has since ended.
-func (v View) deal(id uint64, now time.Time) (parties []string, concluded bool) {
+// deal returns the parties to an agreement or contract, and when it ended. That is
+// zero unless it has ended for good, and there was something to rate.
+func (v View) deal(id uint64, now time.Time) (parties []string, ended time.Time) {
 	if c, exists := v.Contract(id); exists {
-		return slices.Sorted(maps.Values(c.Offer.Parties)), c.Status == ContractConcluded
+		if c.Status == ContractConcluded {
+			ended = sooner(c.Ended, c.Offer.Until).UTC()
+		}
+		return slices.Sorted(maps.Values(c.Offer.Parties)), ended
 	}
-	if a, exists := v.Agreement(id); exists {
-		return slices.DeleteFunc([]string{a.Provider, a.Consumer}, func(member string) bool { return member == "" }), a.Concluded(now)
+	a, exists := v.Agreement(id)
+	if !exists {
+		return nil, ended
 	}
-	return nil, false
+	if a.Concluded(now) && (a.Meter.Billed > 0 || !a.Terms.Metered() && a.end().After(a.Starts)) {
+		ended = a.end()
+	}
+	return slices.DeleteFunc([]string{a.Provider, a.Consumer}, func(member string) bool { return member == "" }), ended
 }
 
 // The constants of the score. Weights are in thousandths of a fresh rating.
@@ -156,8 +165,8 @@ func NewReputation(member string, ratings []Rating, at time.Time) Reputation {
 }
 
 // Weight returns the rating's weight at a time, before its rater's cap: 1000 when
-// fresh, halved every 180 days, and falling in a straight line in between.
+// the deal ends, halved every 180 days, and falling in a straight line in between.
 func (r Rating) Weight(at time.Time) int64 {
-	days := max(at.Unix()-r.Time.Unix(), 0) / (24 * 60 * 60)
+	days := max(at.Unix()-r.Ended.Unix(), 0) / (24 * 60 * 60)
 	return (freshWeight * (2*halfLifeDays - days%halfLifeDays) / (2 * halfLifeDays)) >> (days / halfLifeDays)
 }

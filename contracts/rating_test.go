@@ -9,7 +9,7 @@ import (
 )
 
 func ratingBy(by string, stars, daysOld int) Rating {
-	return Rating{By: by, Of: "carrier", Stars: stars, Time: founding.AddDate(0, 0, -daysOld)}
+	return Rating{By: by, Of: "carrier", Stars: stars, Time: founding.AddDate(0, 0, -daysOld), Ended: founding.AddDate(0, 0, -daysOld)}
 }
 
 // The figures are worked out from the formula in docs/reputation.md.
@@ -75,5 +75,22 @@ func TestEachPartyRatesEachOtherOnce(t *testing.T) {
 	w.expect(CodeAlreadyRated, "factory", Rate{Deal: signed, Stars: 1})
 	if r := NewReputation("carrier", w.Ratings("carrier"), w.now); r.Count != 3 || r.Raters != 2 || r.Score != 600 {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestOnlyWhatHappenedIsRatedAndItAgesFromItsEnd(t *testing.T) {
+	w, delivered := tradingWorld(t)
+	idle, unstarted := w.agree(binTerms()), w.agree(binTerms(freeOfCharge, func(t *Terms) { t.From = founding.Add(oneDay) }))
+	w.deliver(delivered, 1, 1)
+	w.wait(time.Minute)
+	for _, id := range []uint64{delivered, idle, unstarted} {
+		w.do("recycler", Terminate{Agreement: id})
+	}
+	w.wait(2 * halfLifeDays * oneDay)
+	w.expect(CodeNotConcluded, "recycler", Rate{Deal: idle, Stars: 1})
+	w.expect(CodeNotConcluded, "recycler", Rate{Deal: unstarted, Stars: 1})
+	w.do("recycler", Rate{Deal: delivered, Stars: 1})
+	if weight := w.Ratings("factory")[0].Weight(w.now); weight != freshWeight/4 {
+		t.Errorf("a rating of a deal two half-lives old weighs %d", weight)
 	}
 }

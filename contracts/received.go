@@ -51,8 +51,45 @@ func (l Line) Acknowledged(received []Range) uint64 {
 	return l.Count - min(l.Count, l.Numbers.Len()-l.Numbers.among(received))
 }
 
-// Acknowledge is the consumer's signature for deliveries that it has received. Any
-// signing key of the consumer may give it, even before the observer has logged them.
+// acknowledged returns the least that the deliveries which the consumer has signed
+// for can be worth. Each version is taken alone, as it may have its own observer.
+func (c Charges) acknowledged(received []Range) (worth Credits) {
+	byVersion := map[int][]Line{}
+	for _, l := range c.Lines {
+		byVersion[l.Version] = append(byVersion[l.Version], l)
+	}
+	for _, lines := range byVersion { // Sums of integers do not depend on the order.
+		worth += leastWorth(lines, received)
+	}
+	return worth
+}
+
+// leastWorth counts over all the lines at once, because lines that interleave would
+// each count the same missing number. What no line can claim goes to the cheapest.
+func leastWorth(lines []Line, received []Range) (worth Credits) {
+	var spans []Range
+	var unplaced uint64
+	for _, l := range lines {
+		spans, unplaced = append(spans, l.Numbers), unplaced+l.Count-l.Acknowledged(received)
+	}
+	for _, span := range merged(spans) {
+		unplaced -= min(unplaced, span.Len()-span.among(received))
+	}
+	slices.SortFunc(lines, func(a, b Line) int { return cmp.Compare(a.Price, b.Price) })
+	for _, l := range lines {
+		own := l.Acknowledged(received)
+		more := min(unplaced, l.Count-own)
+		unplaced, worth = unplaced-more, worth+l.Price*Credits(own+more)
+	}
+	return worth
+}
+
+// RoleAgreements lets a subject acknowledge deliveries to its member.
+const RoleAgreements = "agreements"
+
+// Acknowledge is the consumer's signature for deliveries that it has received, even
+// before the observer has logged them. It cannot be taken back, so it needs an admin
+// of the consumer or a subject with [RoleAgreements].
 type Acknowledge struct {
 	Agreement uint64  `json:"agreement"`
 	Ranges    []Range `json:"ranges"`
@@ -76,6 +113,8 @@ func (k Acknowledge) apply(d *draft, by Caller) Code {
 		return CodeUnknownAgreement
 	case by.Member != a.Consumer:
 		return CodeNotParty
+	case !d.delegated(by, RoleAgreements):
+		return CodeNeedsRole
 	case a.Version == 0:
 		return CodeNotSigned
 	}

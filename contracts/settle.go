@@ -48,7 +48,7 @@ func (c Close) apply(d *draft, by Caller) Code {
 		}
 	}
 	s.payDue(c.Waive && by.Member == a.Consumer)
-	if a.closable(d.now, by, c.Waive) {
+	if d.closable(a, by, c.Waive) {
 		a.Closed, a.Pending, s.changed = d.now, nil, true
 		s.giveBack(&a.Meter.Available, a.Meter.Available)
 	}
@@ -61,18 +61,16 @@ func (c Close) apply(d *draft, by Caller) Code {
 	return d.record(a, c, by, "")
 }
 
-func (a Agreement) closable(now time.Time, by Caller, waive bool) bool {
-	end := a.Ends()
-	if exhausted := a.Meter.Exhausted; !exhausted.IsZero() && !reached(exhausted, end) {
-		end = exhausted
-	}
+func (d *draft) closable(a Agreement, by Caller, waive bool) bool {
+	now, end := d.now, a.end()
 	if !a.Closed.IsZero() || !reached(now, end) {
 		return false
 	}
 	// Nothing can be billed while it is exhausted, so only the consumer's chance to
 	// top it up is at stake, and the consumer need not wait.
 	early := waive && by.Member == a.Provider || !a.Meter.Exhausted.IsZero() && by.Admin && by.Member == a.Consumer
-	return early || now.After(end.Add(a.Terms.Grace()))
+	t, _ := load[tariff](d, atTariff(a.ID))
+	return early || now.After(t.lastCall(end))
 }
 
 // A settlement takes credits out of one agreement's escrow.
@@ -103,18 +101,22 @@ func (s *settlement) markSettled(c *Charges) {
 func (s *settlement) payDue(all bool) {
 	m := &s.Meter
 	if m.Current != nil && (all || reached(s.d.now, m.Current.Due)) {
-		s.d.file(s.Agreement)
+		s.d.file(s.ID, m)
 	}
-	for n, last := m.Cleared+1, min(m.Filed, m.Cleared+maxChargesAtOnce); n <= last; n++ {
+	first, last := m.Cleared+1, min(m.Filed, m.Cleared+maxChargesAtOnce)
+	for n := first; n <= last; n++ {
 		c := s.d.charges(s.ID, n)
 		if c.Settled == 0 && c.Dispute == 0 && (all || reached(s.d.now, c.Due)) {
 			s.pay(c.Amount())
 			s.markSettled(&c)
 		}
-		if c.Settled != 0 && n == m.Cleared+1 {
-			m.Cleared, s.changed = n, true
+		// A dispute settles its own charges, so they need not hold up the rest.
+		if (c.Settled != 0 || c.Dispute != 0) && n == m.Cleared+1 {
+			m.Cleared = n
 		}
 	}
+	// Getting further is worth a statement only if there is more to reach.
+	s.changed = s.changed || m.Cleared >= first && last < m.Filed
 }
 
 func (v View) charges(id, number uint64) Charges {
@@ -153,9 +155,7 @@ type Dispute struct {
 func (p Dispute) AtDeadline(held []Charges, received []Range) Credits {
 	unacknowledged := p.Held
 	for _, c := range held {
-		for _, l := range c.Lines {
-			unacknowledged -= l.Price * Credits(l.Acknowledged(received))
-		}
+		unacknowledged -= c.acknowledged(received)
 	}
 	contested := max(min(p.Claimed, unacknowledged)-p.Conceded, 0)
 	return p.Conceded + (contested+1)/2
@@ -224,7 +224,7 @@ func (o OpenDispute) apply(d *draft, by Caller) Code {
 		return CodeTooManyDisputes
 	}
 	p := Dispute{ID: d.index, Opened: d.now, Deadline: d.now.Add(a.Terms.DisputeDeadline()), Reason: o.Reason, Arbiter: a.Terms.Arbiter}
-	d.file(&a)
+	d.file(a.ID, &a.Meter)
 	// Newest first: old charges that nobody has closed must not hide the recent ones.
 	for n := a.Meter.Filed; n > a.Meter.Cleared && a.Meter.Filed-n < maxChargesAtOnce; n-- {
 		c := d.charges(a.ID, n)
@@ -287,30 +287,3 @@ func (r ResolveDispute) apply(d *draft, by Caller) Code {
 	}
 	return cmp.Or(s.code, d.record(a, r, by, r.Reason))
 }
-
-// Books are all that the ledger holds about one agreement.
-type Books struct {
-	Agreement Agreement        `json:"agreement"`
-	Versions  []SignedTerms    `json:"versions,omitempty"`
-	History   []AgreementEvent `json:"history,omitempty"`
-	Charges   []Charges        `json:"charges,omitempty"`
-	// Received are the numbers that the consumer has signed for.
-	Received []Range   `json:"received,omitempty"`
-	Disputes []Dispute `json:"disputes,omitempty"`
-}
-
-// Books returns an agreement's statement of account, with everything behind it.
-func (v View) Books(id uint64) (Books, bool) {
-	a, exists := v.Agreement(id)
-	b := Books{
-		Agreement: a, Versions: loadAll[SignedTerms](v, inVersions(id)), History: loadAll[AgreementEvent](v, inSteps(id)),
-		Charges: loadAll[Charges](v, inCharges(id)), Received: v.received(id), Disputes: loadAll[Dispute](v, inDisputes(id)),
-	}
-	if a.Meter.Current != nil {
-		b.Charges = append(b.Charges, *a.Meter.Current)
-	}
-	return b, exists
-}
-
-// Acknowledged counts the deliveries that the consumer has signed for.
-func (b Books) Acknowledged() uint64 { return Range{1, MaxCount}.among(b.Received) }

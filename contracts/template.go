@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -15,6 +16,8 @@ const (
 	MaxSource = 12 << 10
 	// MaxOutcome bounds the JSON that a template returns, in bytes.
 	MaxOutcome = 16 << 10
+	// MaxOpenTemplates bounds one member's open proposals to admit a template.
+	MaxOpenTemplates = 4
 )
 
 // An Evaluator runs contract templates. It is part of the rules: each method
@@ -125,6 +128,20 @@ func (a *AdmitTemplate) enact(d *draft) Code {
 	}
 	d.put(inTemplates+a.Name, Template{Name: a.Name, Hash: a.Hash(), Source: a.Source, Admitted: d.index})
 	return OK
+}
+
+func atOpenTemplates(member string) string { return "templates-proposed " + member } // ids
+
+// roomForTemplate counts this statement among the member's open proposals of
+// templates, unless they are too many. It comes before anything is compiled.
+func (d *draft) roomForTemplate(member string) bool {
+	open, _ := load[[]uint64](d, atOpenTemplates(member))
+	open = slices.DeleteFunc(open, func(id uint64) bool {
+		p, _ := load[Proposal](d, atProposal(id))
+		return p.StateAt(d.now) != ProposalOpen
+	})
+	d.put(atOpenTemplates(member), append(open, d.index))
+	return len(open) < MaxOpenTemplates
 }
 
 // retireTemplate stops new contracts. Those that have started run on: a vote of

@@ -56,12 +56,15 @@ func (a *API) agreement(_ context.Context, c *call, in *agreementID) (*reply[con
 	return replyWith(found), err
 }
 
-func (a *API) books(_ context.Context, c *call, in *agreementID) (*reply[contracts.Books], error) {
+func (a *API) books(_ context.Context, c *call, in *struct {
+	ID   uint64 `path:"id"`
+	From uint64 `query:"from" doc:"The next of the page before"`
+}) (*reply[contracts.Books], error) {
 	return view(a, func(v contracts.View) (*reply[contracts.Books], error) {
 		if _, err := a.visibleAgreement(v, c, in.ID); err != nil {
 			return nil, err
 		}
-		books, _ := v.Books(in.ID)
+		books, _ := v.Books(in.ID, in.From)
 		return replyWith(books), nil
 	})
 }

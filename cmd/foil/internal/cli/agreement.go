@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -84,15 +85,8 @@ func (arg agreementArg) find(a *app) (*api.Client, *contracts.Agreement, error) 
 	if err != nil || self.Member == found.Provider {
 		return client, found, err
 	}
-	for other, err := range client.Agreements(a.context(), self.Member) {
-		if err != nil {
-			return nil, nil, err
-		}
-		if other.Offer == arg.ID && other.Consumer == self.Member {
-			found = &other
-		}
-	}
-	return client, found, nil
+	answer, err := client.Answer(a.context(), arg.ID, self.Member)
+	return client, cmp.Or(answer, found), err
 }
 
 // findAnswerable is find, but an answer that is over leaves the open offer to take again.
@@ -141,6 +135,9 @@ func (c *agreementCheckCmd) Run(a *app) error {
 	}
 	if !terms.Until.IsZero() && terms.Until.Before(time.Now()) {
 		a.sayf("The period is over, so a ledger would refuse these terms.")
+	}
+	if terms.Priced() && terms.Arbiter == "" {
+		a.sayf("There is no arbiter, so a consumer that never acknowledges can dispute every charge and recover half at the deadline.")
 	}
 	if a.JSON {
 		return a.printJSON(struct {
@@ -240,7 +237,7 @@ type agreementAcceptCmd struct {
 }
 
 func (*agreementAcceptCmd) Help() string {
-	return `Prints the agreement's id. Your signature names the hash of the terms, so it holds for no others. An offer cannot change while it awaits you. An amendment can, so accepting one needs --hash or --terms.
+	return `Prints the agreement's id. Your signature names the hash of the terms, so it holds for no others. The terms of a first offer are proved from its id. A counter-offer or an amendment needs --hash or --terms.
 
 Example:
 
@@ -252,7 +249,7 @@ func (c *agreementAcceptCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	terms, err := c.accepted(a, found)
+	terms, err := c.accepted(a, client, found)
 	if err != nil {
 		return err
 	}
@@ -263,17 +260,23 @@ func (c *agreementAcceptCmd) Run(a *app) error {
 	return a.reportAnswer(found)
 }
 
-// accepted returns the terms to sign. Their hash is computed here, never taken from the node.
-func (c *agreementAcceptCmd) accepted(a *app, found *contracts.Agreement) (contracts.Terms, error) {
+// accepted returns the terms to sign. They are the user's own, by file or by hash,
+// or else those of the first offer, which its id fixes for ever.
+func (c *agreementAcceptCmd) accepted(a *app, client *api.Client, found *contracts.Agreement) (contracts.Terms, error) {
 	if c.Terms != "" {
 		return a.readTerms(c.Terms)
 	}
 	terms, pending := found.Proposed()
-	if c.Hash == "" {
-		if pending && found.Version > 0 {
-			return terms, fmt.Errorf("an amendment can be replaced at any moment: read it with `foil agreement show %d`, and accept with --hash and the hash shown there", found.ID)
-		}
-		return terms, nil
+	switch {
+	case c.Hash != "":
+	case !pending && found.Over(time.Now()):
+		return terms, &contracts.Refusal{Code: contracts.CodeAgreementOver}
+	case !pending:
+		return terms, &contracts.Refusal{Code: contracts.CodeNothingPending}
+	case found.Version != 0 || found.Pending.Index != cmp.Or(found.Offer, found.ID):
+		return terms, fmt.Errorf("these are not the terms first offered: read them with `foil agreement show %d`, and accept with --hash and the hash shown there", found.ID)
+	default:
+		return terms, proveTerms(a, client, found)
 	}
 	var want contracts.Digest
 	if err := want.UnmarshalText([]byte(strings.TrimPrefix(c.Hash, "sha256:"))); err != nil {

@@ -113,7 +113,7 @@ func statementRows(books *contracts.Books) [][]string {
 	}{
 		{m.Unbilled.NotInForce, "while it was not in force"}, {m.Unbilled.Late, "logged after the grace period"},
 		{m.Unbilled.Untrusted, "unsigned or badly signed"}, {m.Unbilled.OverLimit, "beyond the quota or the budget"},
-		{m.Repeats, "with a number already used"},
+		{m.Unbilled.OffTopic, "on a topic outside the terms"}, {m.Repeats, "with a number already used"},
 	} {
 		if cause.n > 0 {
 			rows = append(rows, []string{"not billed", fmt.Sprint(cause.n, " ", cause.text)})

@@ -16,7 +16,7 @@ import (
 type agreementDeliverCmd struct {
 	Agreement agreementArg `embed:""`
 	Files     []string     `arg:"" sep:"none" help:"The messages that were delivered."`
-	Topic     string       `required:"" help:"The topic that they were delivered on."`
+	Topic     string       `required:"" help:"The provider's topic that they are from, which the terms must cover."`
 	Type      string       `help:"Their type of data, which picks the price."`
 	Number    uint64       `placeholder:"N" help:"The first one's number. The default follows the highest so far. Give it, and running the command again bills nothing twice."`
 }
@@ -139,7 +139,7 @@ type agreementAcknowledgeCmd struct {
 }
 
 func (*agreementAcknowledgeCmd) Help() string {
-	return `Any signing key of the consumer may. What you sign for is paid if a dispute runs to its deadline.
+	return `It needs an admin key of the consumer, or a subject with the role "agreements", and cannot be taken back. What you sign for is paid if a dispute runs to its deadline.
 
 Example:
 

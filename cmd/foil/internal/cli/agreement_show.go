@@ -180,12 +180,19 @@ func (arg agreementArg) books(a *app) (*api.Client, *contracts.Books, error) {
 	return client, books, err
 }
 
+func proveTerms(a *app, client *api.Client, found *contracts.Agreement) error {
+	if err := client.ProveTerms(a.context(), found); err != nil {
+		return withStatus(statusNoAnswer, err)
+	}
+	return nil
+}
+
 type agreementShowCmd struct {
 	Agreement agreementArg `embed:""`
 }
 
 func (*agreementShowCmd) Help() string {
-	return `Signed terms are proved against the trust file. The state and the history are the node's word.
+	return `Terms that are signed, or await an answer, are proved against the trust file. The state and the history are the node's word.
 
 Example:
 
@@ -198,10 +205,8 @@ func (c *agreementShowCmd) Run(a *app) error {
 		return err
 	}
 	s := describeAgreement(books.Agreement, time.Time{})
-	if s.Version > 0 {
-		if _, err := client.AgreementReceipt(a.context(), s.ID, contracts.SignedTerms{Version: s.Version, Entry: s.Entry, Terms: s.Terms}); err != nil {
-			return withStatus(statusNoAnswer, err)
-		}
+	if err := proveTerms(a, client, &books.Agreement); err != nil {
+		return err
 	}
 	if a.JSON {
 		return a.printJSON(struct {
@@ -238,15 +243,18 @@ Example:
 // version returns the signed terms that the command asks for.
 func (c *agreementTermsCmd) version(books *contracts.Books) (contracts.SignedTerms, error) {
 	n := cmp.Or(c.Signed, len(books.Versions))
-	if n < 1 || n > len(books.Versions) {
+	if n < 1 || n > len(books.Versions) || books.Versions[n-1].Version != n {
 		return contracts.SignedTerms{}, withStatus(statusNo, errNoVersion)
 	}
 	return books.Versions[n-1], nil
 }
 
 func (c *agreementTermsCmd) Run(a *app) error {
-	_, books, err := c.Agreement.books(a)
+	client, books, err := c.Agreement.books(a)
 	if err != nil {
+		return err
+	}
+	if err := proveTerms(a, client, &books.Agreement); err != nil {
 		return err
 	}
 	terms := books.Agreement.Terms
@@ -254,6 +262,9 @@ func (c *agreementTermsCmd) Run(a *app) error {
 		signed, err := c.version(books)
 		if err != nil {
 			return err
+		}
+		if _, err := client.AgreementReceipt(a.context(), books.Agreement.ID, signed); err != nil {
+			return withStatus(statusNoAnswer, err)
 		}
 		terms = signed.Terms
 	}

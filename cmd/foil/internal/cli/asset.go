@@ -185,30 +185,37 @@ func openRelease(a *app, client *api.Client, id string) (uint64, error) {
 
 type assetReceiveCmd struct {
 	Asset   assetArg         `embed:""`
-	Release uint64           `placeholder:"INDEX" help:"The release that you have read. The default is the one that is open."`
+	Release uint64           `placeholder:"INDEX" help:"The release that you have read. Without it, the open one is shown and nothing is signed."`
 	Seen    observationFlags `embed:""`
 }
 
 func (*assetReceiveCmd) Help() string {
-	return `Makes your member the holder. What the holder said in its release is shown first; say in --note where you differ.
+	return `Makes your member the holder. A release can be replaced at any moment, so name the one that you have read; say in --note where you differ.
 
 Example:
 
-	foil asset receive factory/pallet-17 --note "one corner dented"`
+	foil asset receive factory/pallet-17 --release 42 --note "one corner dented"`
 }
 
 func (c *assetReceiveCmd) Run(a *app) error {
 	return c.Seen.submit(a, "received", func(client *api.Client, seen contracts.Observation) (_ contracts.AssetBody, err error) {
-		if c.Release == 0 {
+		named := c.Release != 0
+		if !named {
 			if c.Release, err = openRelease(a, client, c.Asset.ID); err != nil {
 				return nil, err
 			}
 		}
-		_, released, err := client.Release(a.context(), c.Release)
+		release, released, err := client.Release(a.context(), c.Release)
 		if err != nil {
 			return nil, err
 		}
+		if release.Asset != c.Asset.ID {
+			return nil, fmt.Errorf("entry %d releases %s, not %s", c.Release, release.Asset, c.Asset.ID)
+		}
 		a.sayf("Released by %s in entry %d. %s", released.Subject, released.Index, describeObservation(released.Observation))
+		if !named {
+			return nil, fmt.Errorf("nothing is signed yet: to sign for this release, run the command again with --release %d", c.Release)
+		}
 		return contracts.ReceiveAsset{Asset: c.Asset.ID, Release: c.Release, Observation: seen}, nil
 	})
 }
