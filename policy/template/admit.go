@@ -11,12 +11,18 @@ import (
 // Costs are in visits to one JSON value. They assume that OPA remembers nothing,
 // so a rule is paid for wherever it is named.
 const (
-	budget = 1 << 20
+	budget = 100_000
 	// stepCost is charged for each term, on top of the size of its value.
 	stepCost = 32
+	// searchCost is charged for each value that a function searches, as it may parse each.
+	searchCost = 2
 	// inputSize stands for the whole input, and partSize for any part of it.
 	inputSize, partSize = 1024, 256
 )
+
+// OPA's compiler takes more than linear time in the branches of a module, and in
+// the steps of one: its lines, its calls, and its uses of rules and of indexed values.
+const maxBranches, maxSteps = 64, 64
 
 // A bound is the most that a term can cost to evaluate, and the largest that its
 // value can be. Budget checks keep both far from overflow.
@@ -27,6 +33,7 @@ type bound struct{ cost, size int64 }
 type checker struct {
 	rules  map[ast.Var]*definition
 	locals map[ast.Var]int64 // the size of each variable in scope
+	steps  *int              // counts those of the branch
 }
 
 type definition struct {
@@ -45,7 +52,13 @@ func admit(module *ast.Module) error {
 		}
 	}
 	c := checker{rules: map[ast.Var]*definition{}}
+	branches := 0
 	for _, rule := range module.Rules {
+		for branch := rule; branch != nil; branch = branch.Else {
+			if branches++; branches > maxBranches {
+				return errorAt(branch.Location, "the template has more than %d rules and else branches", maxBranches)
+			}
+		}
 		if err := c.declare(rule); err != nil {
 			return err
 		}
@@ -112,7 +125,7 @@ func (c checker) rule(name ast.Var, at *ast.Location) (bound, error) {
 	var total bound
 	for _, first := range []*ast.Rule{d.rule, d.fallback} {
 		for branch := first; branch != nil; branch = branch.Else {
-			b, err := checker{rules: c.rules, locals: map[ast.Var]int64{}}.branch(branch)
+			b, err := checker{rules: c.rules, locals: map[ast.Var]int64{}, steps: new(len(branch.Body))}.branch(branch)
 			if err != nil {
 				return bound{}, err
 			}
@@ -139,6 +152,9 @@ func (c checker) branch(rule *ast.Rule) (bound, error) {
 		cost += b.cost
 	}
 	b, err := c.term(rule.Head.Value)
+	if err == nil && *c.steps > maxSteps {
+		err = errorAt(rule.Location, "this has more than %d lines, calls and references; move some into another rule", maxSteps)
+	}
 	return bound{cost + b.cost, b.size}, err
 }
 
@@ -201,7 +217,8 @@ func (c checker) value(t *ast.Term) (bound, error) {
 	case ast.Call:
 		return c.call(t, v)
 	case *ast.Array:
-		return c.terms(elements(v))
+		b, err := c.terms(elements(v))
+		return bound{b.cost, b.size + 1}, err // An array is dearer to copy than a constant.
 	case ast.Set:
 		for _, item := range v.Slice() {
 			if !ast.IsScalar(item.Value) {
@@ -251,6 +268,7 @@ func (c checker) name(name ast.Var, at *ast.Location) (bound, error) {
 	case name == "data":
 		return bound{}, errorAt(at, "there is no data; a template reads its input and its own rules")
 	case c.rules[name] != nil:
+		*c.steps++
 		return c.rule(name, at)
 	}
 	return bound{}, errorAt(at, "%s has no value here; assign it with := first, as iteration is not allowed", name)
@@ -265,6 +283,9 @@ func (c checker) ref(ref ast.Ref) (bound, error) {
 	if err != nil {
 		return bound{}, err
 	}
+	if c.rules[root] == nil {
+		*c.steps++
+	}
 	if root == "input" && len(ref) > 1 {
 		b.size = partSize
 	}
@@ -273,6 +294,7 @@ func (c checker) ref(ref ast.Ref) (bound, error) {
 }
 
 func (c checker) call(t *ast.Term, call ast.Call) (bound, error) {
+	*c.steps++
 	name, operands := call[0].String(), call[1:]
 	if strings.HasSuffix(name, "_div") {
 		return bound{}, errorAt(t.Location, "the function %.80s is not allowed", name)
@@ -287,6 +309,9 @@ func (c checker) call(t *ast.Term, call ast.Call) (bound, error) {
 		return bound{}, errorAt(t.Location, "%v", err)
 	}
 	b, err := c.terms(operands)
+	if name == "min" || name == "max" || name == ast.Member.Name {
+		b.cost += searchCost * b.size
+	}
 	if !f.selects {
 		b.size = 1
 	}

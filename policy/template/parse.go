@@ -14,7 +14,7 @@ const (
 	// maxNesting bounds brackets, at each of which OPA's parser may backtrack.
 	maxNesting = 8
 	// maxTokens bounds the compiler, some of whose stages are quadratic.
-	maxTokens = 2048
+	maxTokens = 1280
 )
 
 // token matches a comment, a string, a word or number, or one other character.

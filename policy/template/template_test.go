@@ -102,10 +102,14 @@ var inadmissible = []struct{ rules, mention string }{
 
 	{ladder("v0 := 1", "NEW := [OLD, OLD]", 40) + "\noutcome := 1", tooLarge},
 	{ladder("v0 := 1", "NEW := OLD + OLD", 40) + "\noutcome := v40", tooLarge},
-	{ladder("v0 if false", "NEW if { OLD } else if { OLD }", 40) + "\noutcome := v40", tooLarge},
+	{ladder("v0 if false", "NEW if { OLD } else if { OLD }", 20) + "\noutcome := v20", tooLarge},
 	{"outcome if {\n" + ladder("v0 := 1", `NEW := {"a": OLD, "b": OLD}`, 40) + "\n}", tooLarge},
 	{"outcome if {\n" + ladder("v0 := input", `NEW := object.get({}, 1, [OLD, OLD])`, 12) + "\n}", tooLarge},
 	{"outcome if {\n" + ladder("v0 := [1]", `NEW := [[OLD[0], OLD[0]]]`, 40) + "\n}", tooLarge},
+	{"outcome if {\n" + ladder("v0 := input.terms", "NEW := [OLD, OLD]", 7) + "\nv7 == v7\n}", tooLarge},
+	{"outcome := 1" + strings.Repeat("+1", maxSteps), "lines, calls and references"},
+	{ladder("v0 := 1", "NEW := OLD", maxBranches) + "\noutcome := 1", "else branches"},
+	{"outcome if false" + strings.Repeat(" else if false", maxBranches), "else branches"},
 	{"outcome := " + strings.Repeat("{", 9) + "1" + strings.Repeat("}", 9), "nested"},
 	{"outcome := 1" + strings.Repeat("+1", 1100), "tokens"},
 	{"outcome := 1 # " + strings.Repeat("x", 13000), "the limit is"},
@@ -163,7 +167,7 @@ var meanings = []struct{ rules, want string }{
 	{`outcome := {1, 2}`, failure},
 	{"outcome := 1 if { not input.big + 1 > 0 } else := 2", failure},
 	{"outcome := 1 if { input.big + 1 > 0; input.n == 8 } else := 2", failure},
-	{"outcome := v8 if {\n" + ladder("v0 := input", "NEW := [OLD, OLD]", 6) + "\nv8 := [v6, v6, v6]\n}", failure},
+	{"outcome := v8 if {\n" + ladder(`v0 := "`+strings.Repeat("x", 100)+`"`, "NEW := [OLD, OLD]", 6) + "\nv8 := [v6, v6, v6]\n}", failure},
 }
 
 func TestMeanings(t *testing.T) {
