@@ -8,7 +8,7 @@ LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 RABBITMQ4 := $(CACHE)/rabbitmq-4.2
 
 # The packages that run goroutines of their own or are shared between them.
-CONCURRENT := ./chain/... ./api/... ./tap/... ./networks/... ./policy/...
+CONCURRENT := ./chain/... ./api/... ./tap/... ./networks ./policy/...
 
 export GO
 
