@@ -161,7 +161,7 @@ func TestSuspensionAndNotice(t *testing.T) {
 func TestEachDeliveryBillsOnceAtTheTermsOfItsTime(t *testing.T) {
 	w, id := tradingWorld(t)
 	start := w.now
-	at := func(minutes time.Duration) time.Time { return start.Add(minutes * time.Minute) }
+	at := func(minutes int) time.Time { return start.Add(time.Duration(minutes) * time.Minute) }
 	dearer := binTerms(func(t *Terms) { t.Price, t.Unsigned = 10, false })
 	w.do("factory", Amend{id, dearer})
 	for _, step := range []Body{Suspend{Agreement: id}, Resume{Agreement: id}, Accept{Agreement: id, Hash: dearer.Hash()}, Terminate{Agreement: id}} {
