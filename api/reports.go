@@ -57,8 +57,6 @@ type Sighting struct {
 	Key pki.KeyID `json:"key,omitzero"`
 	Run pki.RunID `json:"run,omitzero"`
 	Seq uint64    `json:"seq,omitempty"`
-	// Checked is set only for a signed message.
-	Checked string `json:"checked,omitempty" doc:"What the observer found the signature to be: good, false or unchecked"`
 
 	BrokerUser   string `json:"broker_user,omitempty"`
 	Vhost        string `json:"vhost,omitempty"`
