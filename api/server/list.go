@@ -162,7 +162,6 @@ func sightingOf(index uint64, e *entry.Entry) api.Sighting {
 	}
 	if m.Signature != nil {
 		s.Key, s.Run, s.Seq = m.Signature.Key, m.Signature.Run, m.Signature.Seq
-		s.Checked = m.Checked.String()
 	}
 	if m.DerivedFrom != nil {
 		s.DerivedFrom = *m.DerivedFrom

@@ -63,7 +63,7 @@ func tesseraRate(b *testing.B, signed bool, batch uint, d time.Duration) float64
 // tunedBatch returns the batch size at which Tessera is fastest here.
 func tunedBatch(b *testing.B) (best uint) {
 	var fastest float64
-	for _, batch := range []uint{1 << 10, 1 << 12, 1 << 14, 1 << 16} {
+	for _, batch := range []uint{1 << 8, 1 << 10, 1 << 12, 1 << 14} {
 		if rate := tesseraRate(b, false, batch, window/2); rate > fastest {
 			best, fastest = batch, rate
 		}

@@ -20,10 +20,10 @@ type root struct {
 	Agreement agreementCmd `cmd:"" group:"Agreements:" help:"Offer, sign, meter and settle data-sharing agreements."`
 	Credits   creditsCmd   `cmd:"" group:"Agreements:" help:"Show your member's credits."`
 
-	Member   memberCmd   `cmd:"" help:"List the consortium's members."`
-	Propose  proposeCmd  `cmd:"" help:"Put a change of members, nodes or rules to the vote."`
-	Proposal proposalCmd `cmd:"" help:"List and show proposals."`
-	Vote     voteCmd     `cmd:"" help:"Vote on a proposal."`
+	Member   memberCmd   `cmd:"" group:"Governance:" help:"List the consortium's members."`
+	Propose  proposeCmd  `cmd:"" group:"Governance:" help:"Put a change of members, nodes or rules to the vote."`
+	Proposal proposalCmd `cmd:"" group:"Governance:" help:"List and show proposals."`
+	Vote     voteCmd     `cmd:"" group:"Governance:" help:"Vote on a proposal."`
 
 	Contract   contractCmd   `cmd:"" group:"Contracts:" help:"Open, sign, drive and close custom contracts."`
 	Template   templateCmd   `cmd:"" group:"Contracts:" help:"Check and read contract templates."`
