@@ -42,8 +42,8 @@ func Missing(t testing.TB, what, debianPackage string) {
 }
 
 // Vectors returns the path of a file or directory of public test vectors,
-// which live outside the repository: in $FOIL_VECTORS, or else in
-// ../shared/vectors beside it. The test is skipped if they are absent.
+// which live outside the repository: in $FOIL_VECTORS, or else in a default
+// directory beside it. The test is skipped if they are absent.
 func Vectors(t testing.TB, rel string) string {
 	t.Helper()
 	dir := os.Getenv("FOIL_VECTORS")
