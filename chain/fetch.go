@@ -97,6 +97,16 @@ func (f *fetcher) deliver(peer string, message []byte) {
 	}
 }
 
+// reconnected fails an open request to the peer, which went with the old connection.
+func (f *fetcher) reconnected(peer string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.answer != nil && peer == f.peer {
+		f.answer <- []byte("\x01the connection was lost")
+		f.answer = nil
+	}
+}
+
 // asked answers beside the connection's goroutine, which also carries votes.
 func (n *Node) asked(peer string, message []byte) error {
 	var req request

@@ -35,7 +35,13 @@ func (n *Node) follow(ctx context.Context) error {
 			default:
 			}
 		}
-		n.findSilence()
+		// Consensus asks for each vote once. Started again, it replays this height and
+		// so casts the votes that were refused meanwhile, which the others may be waiting for.
+		if n.findSilence() {
+			if err := errors.Join(n.stopEngine(), n.startEngine()); err != nil {
+				return err
+			}
+		}
 		peers := n.peers()
 		if own := n.report().Height; own != height || !anyBeyond(peers, own+1) {
 			height, moved = own, time.Now()

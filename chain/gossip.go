@@ -17,6 +17,7 @@ const heartbeat = time.Second
 type gossip struct{ *Node }
 
 func (n gossip) Connected(peer string) {
+	n.fetcher.reconnected(peer)
 	to := mesh.Only(peer)
 	n.sendReport(to)
 	for _, signed := range n.checkpoints.Notes() {

@@ -196,14 +196,92 @@ func TestLyingPeerNeitherHastensNorSilencesAWipedValidator(t *testing.T) {
 	}
 
 	n.signer.ResumeAfter(engine.Unsure)
-	n.hearing = &hearing{height: 1 << 62, at: time.Now()}
+	n.hearing = &hearing{highest: 1 << 62, honest: 1}
 	if n.findSilence(); n.signer.Silence() != engine.Unsure {
 		t.Error("it did not wait for a height that it was told of")
 	}
-	n.hearing.at = time.Now().Add(-claimExpiry)
+	n.hearing.honest, n.hearing.level = 1<<61, time.Now().Add(-claimExpiry)
+	if n.findSilence() {
+		t.Error("it gave up on a height that an honest validator has reached")
+	}
+	n.hearing.honest = 1
 	if n.findSilence(); n.signer.Silence() > n.report().Height+1 {
 		t.Error("a height that nobody can show silences it for good")
 	}
+}
+
+func TestIndispensableValidatorReturnsWipedToAWaitingBlock(t *testing.T) {
+	t.Parallel()
+	c := running(t, 3)
+	c.log(0, "before")
+	c.stop(2)
+	c.wipe(2)
+	c.init(2)
+	waiting := batchOf(c.trust.Ledger(), "m0", sighting("waiting"))
+	if _, _, err := c.node(0).admit(waiting, true); err != nil {
+		t.Fatal(err)
+	}
+	c.start(2)
+	index := c.accept(0, waiting)
+	c.agree(0, 1, 2)
+	c.holds(2, map[uint64]string{index + 1: "waiting"})
+}
+
+func TestWholeLedgerResumesFromABackupOnlyWhenTold(t *testing.T) {
+	t.Parallel()
+	c := running(t, 4)
+	acknowledged := map[uint64]string{c.log(0, "kept"): "kept"}
+	var backup bytes.Buffer
+	must(0, c.node(0).Backup(&backup))
+	for i := range 4 {
+		c.stop(i)
+		c.wipe(i)
+		must(0, Restore(c.dirs[i], bytes.NewReader(backup.Bytes())))
+	}
+	for i := range 4 {
+		c.start(i)
+	}
+	for i := range 4 {
+		eventually(t, "it has heard from the others", func() bool { return c.node(i).signer.Silence() != engine.Unsure })
+		if c.node(i).report().voting() {
+			t.Errorf("node %d votes on a block that it may have voted on before", i)
+		}
+	}
+	for i := range 4 {
+		c.stop(i)
+		cfg := c.config(i)
+		cfg.ResumeVoting = true
+		c.startWith(i, cfg)
+	}
+	acknowledged[c.log(0, "after")] = "after"
+	c.agree(0, 1, 2, 3)
+	c.holds(3, acknowledged)
+}
+
+func TestAbsentValidatorReturnsToASetThatNeedsIt(t *testing.T) {
+	t.Parallel()
+	c := running(t, 4)
+	c.stop(2)
+	c.outrun(0)
+	c.pass(0, 3, contracts.Change{RemoveNode: "m3"})
+	c.start(2)
+	index := c.log(0, "needs all three")
+	c.agree(0, 1, 2)
+	c.holds(2, map[uint64]string{index: "needs all three"})
+}
+
+func TestConnectionThatFallsSilentIsDropped(t *testing.T) {
+	t.Parallel()
+	c := found(t, 2)
+	var log lines
+	cfg := c.config(0)
+	cfg.Logger = log.logger()
+	c.startWith(0, cfg)
+	mute := newNode(c.config(1)) // it connects, and has no heartbeat
+	must(0, mute.open())
+	defer func() { must(0, mute.release()) }()
+	must(0, mute.stopEngine())
+	eventually(t, "it is dropped, and let in again", func() bool { return len(log.with("node connected")) > 1 && log.has("node disconnected") })
 }
 
 func TestSoleValidatorResumesFromItsBackup(t *testing.T) {

@@ -48,6 +48,11 @@ type Config struct {
 	// KeepBlocks is how many of CometBFT's blocks stay on disk (256 if zero). A
 	// node that falls further behind catches up from the log.
 	KeepBlocks int64
+	// ResumeVoting lets a validator that has lost the record of its votes vote on the
+	// very next block, once it has heard from every other validator and is level with
+	// them. It is for a ledger that has lost a third or more of those records at once.
+	// If one validator is faulty and a block was half decided, it can fork the ledger.
+	ResumeVoting bool
 	// Templates runs custom contracts; package policy/template has the one that
 	// every node must use. With none, the node halts when it meets a template.
 	Templates contracts.Evaluator

@@ -107,13 +107,13 @@ func (n *Node) checkOffer(o offer) (target, error) {
 		return target{}, errors.New("it is from before the newest handover")
 	}
 	goal, chainID := target{size: o.Size, roster: trust.Roster()}, n.genesis().ChainID
-	outgoing, newcomer := n.outgoingAt(trust, o.Size)
+	outgoing := outgoingAt(trust, o.Size)
 	goal.Landing, err = engine.ParseLanding(o.Landing, chainID, goal.roster, goal.roster)
 	if err != nil && outgoing != nil {
 		// Outgoing validators sign one block after their seal. Their word is enough
-		// only for the validator that they have just admitted, whom the rest may need
-		// for their first checkpoint.
-		if goal.Landing, err = engine.ParseLanding(o.Landing, chainID, outgoing, goal.roster); err == nil && newcomer && o.Checkpoint == nil {
+		// only for one of the new validators, whom the rest may need for their
+		// first checkpoint.
+		if goal.Landing, err = engine.ParseLanding(o.Landing, chainID, outgoing, goal.roster); err == nil && o.Checkpoint == nil && n.validates(goal.roster) {
 			return goal, nil
 		}
 	}
@@ -131,15 +131,14 @@ func (n *Node) checkOffer(o offer) (target, error) {
 }
 
 // outgoingAt returns the roster before the newest handover if a log of this size
-// ends with that handover's seal, and whether it made this node a validator.
-func (n *Node) outgoingAt(trust *receipt.Trust, size uint64) (_ entry.Roster, newcomer bool) {
+// ends with that handover's seal.
+func outgoingAt(trust *receipt.Trust, size uint64) entry.Roster {
 	handovers := trust.Handovers()
 	rosters, err := rostersOf(trust)
 	if err != nil || len(handovers) == 0 || size != handovers[len(handovers)-1].Index+2 {
-		return nil, false
+		return nil
 	}
-	outgoing := rosters[len(rosters)-2]
-	return outgoing, n.validates(trust.Roster()) && !n.validates(outgoing)
+	return rosters[len(rosters)-2]
 }
 
 func (n *Node) validates(roster entry.Roster) bool {

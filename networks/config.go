@@ -40,6 +40,9 @@ type Config struct {
 	Consensus ConsensusConfig `toml:"consensus"`
 	Log       LogConfig       `toml:"log"`
 
+	// ResumeVoting is [chain.Config.ResumeVoting]. It is for one run, so no file can set it.
+	ResumeVoting bool `toml:"-"`
+
 	file *tomlfile.File
 }
 

@@ -56,6 +56,7 @@ func Start(c *Config, logger *slog.Logger) (*Service, error) {
 		ProposeTimeout: c.Consensus.ProposeTimeout.Duration,
 		VoteTimeout:    c.Consensus.VoteTimeout.Duration,
 		KeepBlocks:     c.Consensus.KeepBlocks,
+		ResumeVoting:   c.ResumeVoting,
 		Templates:      template.New(),
 		Logger:         logger,
 	})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -39,7 +40,9 @@ func (r *thriftyReactor) InitPeer(p p2p.Peer) p2p.Peer {
 func (r *thriftyReactor) Receive(e p2p.Envelope) {
 	if part, ok := e.Message.(*cmtcons.BlockPart); ok {
 		r.mu.Lock()
-		if a, known := r.arrivalOf(part); !known {
+		// The part has not been checked. Were any round to restart the wait, a faulty
+		// peer could prolong it for ever; as it is, a false one only turns it off.
+		if a, _ := r.arrivalOf(part); cmp.Or(cmp.Compare(part.Height, a.height), cmp.Compare(part.Round, a.round)) > 0 {
 			*a = arrival{part.Height, part.Round, time.Now()}
 		}
 		r.mu.Unlock()

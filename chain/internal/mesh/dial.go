@@ -47,7 +47,7 @@ func (m *Mesh) maintain() {
 
 func (m *Mesh) dropUnwanted() {
 	for _, p := range m.sw.Peers().Copy() {
-		if _, ok := m.lookup(p.ID()); !ok || m.slot.outdated(p) || m.stopping() {
+		if _, ok := m.lookup(p.ID()); !ok || silent(p) || m.slot.outdated(p) || m.stopping() {
 			m.sw.StopPeerGracefully(p)
 		}
 	}

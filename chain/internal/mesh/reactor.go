@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/cometbft/cometbft/consensus"
 	"github.com/cometbft/cometbft/p2p"
@@ -59,6 +60,23 @@ func (r *reactor) GetChannels() []*p2p.ChannelDescriptor {
 	}
 }
 
+// heardKey names the peer's value that holds when it last sent anything.
+const heardKey = "mesh.heard"
+
+func (r *reactor) InitPeer(p p2p.Peer) p2p.Peer {
+	p.Set(heardKey, time.Now())
+	return p
+}
+
+// longestSilence is many heartbeats. CometBFT takes nearly two minutes to give up
+// on a dead connection, and until then turns its node away as a duplicate.
+const longestSilence = 10 * time.Second
+
+func silent(p p2p.Peer) bool {
+	heard, ok := p.Get(heardKey).(time.Time)
+	return ok && time.Since(heard) > longestSilence
+}
+
 func (r *reactor) AddPeer(p p2p.Peer) {
 	if n, ok := r.mesh.lookup(p.ID()); ok {
 		r.mesh.cfg.Logger.Info("node connected", "peer", n.Name)
@@ -78,6 +96,7 @@ func (r *reactor) Receive(e p2p.Envelope) {
 	if !admitted || !ok {
 		return
 	}
+	e.Src.Set(heardKey, time.Now())
 	if err := r.mesh.cfg.Handler.Receive(n.Name, Channel(e.ChannelID), message.Value); err != nil {
 		r.mesh.cfg.Logger.Warn("dropping a node that misbehaves", "peer", n.Name, "error", err)
 		r.Switch.StopPeerForError(e.Src, err)

@@ -27,7 +27,10 @@ type nodeConfigFlag struct {
 	Config string `default:"node.toml" placeholder:"FILE" help:"The node's config (default: node.toml)."`
 }
 
-type nodeRunCmd struct{ nodeConfigFlag }
+type nodeRunCmd struct {
+	nodeConfigFlag
+	ResumeVoting bool `help:"Let a wiped or restored validator vote at once. Only for when a third or more were restored together: see docs/operations.md."`
+}
 
 func (nodeRunCmd) Help() string {
 	return `Serves until SIGTERM or Ctrl-C, and logs to stderr. The exit status is 0 after a clean stop, 2 if the node cannot start, and 3 if it halts.
@@ -42,6 +45,7 @@ func (c nodeRunCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	config.ResumeVoting = c.ResumeVoting
 	if a.JSON {
 		config.Log.Format = "json"
 	}
