@@ -122,7 +122,7 @@ func TestEverySettingIsInTheFileAndTheManual(t *testing.T) {
 		for field, value := range v.Fields() {
 			name := field.Tag.Get("toml")
 			switch {
-			case name == "":
+			case name == "" || name == "-":
 			case strings.HasSuffix(field.Type.Name(), "Config"):
 				walk(name+".", value)
 			case value.IsZero():
