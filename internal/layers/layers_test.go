@@ -27,8 +27,9 @@ var layers = [][]string{
 	{"internal/checkpoint"},
 	{"chain/receipt", "contracts"},
 	{"api"},
+	{"abe/authority"},
 	{"chain", "policy", "tap"},
-	{"api/server", "tap/relay"},
+	{"api/server", "tap/relay", "tap/guard"},
 	{"networks"},
 	{"internal/ledgertest"},
 	{"cmd"},
@@ -51,7 +52,7 @@ var owners = map[string]string{
 
 // fixtures are for tests alone: they may use any library, and no part of the
 // product may use them.
-var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/testneed", "chain/internal/faultfs"}
+var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/oidctest", "internal/testneed", "chain/internal/faultfs"}
 
 func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 

@@ -20,6 +20,15 @@ type root struct {
 	Agreement agreementCmd `cmd:"" group:"Agreements:" help:"Offer, sign, meter and settle data-sharing agreements."`
 	Credits   creditsCmd   `cmd:"" group:"Agreements:" help:"Show your member's credits."`
 
+	Policy     policyCmd     `cmd:"" group:"Access:" help:"Ask for a decision; check, test and publish policies."`
+	Broker     brokerCmd     `cmd:"" group:"Access:" help:"Make RabbitMQ obey the ledger."`
+	Capability capabilityCmd `cmd:"" group:"Access:" help:"Get, use and check capability tokens."`
+	Proxy      proxyCmd      `cmd:"" group:"Access:" help:"Guard an HTTP service with capability tokens."`
+
+	Relay     relayCmd     `cmd:"" group:"Sharing:" help:"Give each consumer the view that was agreed."`
+	Authority authorityCmd `cmd:"" group:"Sharing:" help:"Issue the keys that open your member's sealed messages."`
+	ABE       abeCmd       `cmd:"" name:"abe" group:"Sharing:" help:"Seal files under attribute policies, with no ledger."`
+
 	Member   memberCmd   `cmd:"" group:"Governance:" help:"List the consortium's members."`
 	Propose  proposeCmd  `cmd:"" group:"Governance:" help:"Put a change of members, nodes or rules to the vote."`
 	Proposal proposalCmd `cmd:"" group:"Governance:" help:"List and show proposals."`
@@ -44,6 +53,13 @@ type root struct {
 	Status  statusCmd  `cmd:"" group:"Nodes:" help:"Show the validators, their lag and the newest checkpoint."`
 
 	Bench benchCmd `cmd:"" group:"Nodes:" help:"Measure how fast a ledger takes entries."`
+
+	Query     queryCmd     `cmd:"" group:"Auditing:" help:"Search, count and follow the log."`
+	Audit     auditCmd     `cmd:"" group:"Auditing:" help:"Replay and check the whole log."`
+	Monitor   monitorCmd   `cmd:"" group:"Auditing:" help:"Watch nodes for a fork, a rollback or a stall."`
+	Export    exportCmd    `cmd:"" group:"Auditing:" help:"Write a bundle of evidence that verifies offline."`
+	Reconcile reconcileCmd `cmd:"" group:"Auditing:" help:"Compare the messages that you hold with the ledger."`
+	Console   consoleCmd   `cmd:"" group:"Auditing:" help:"Print a one-time link to the web console."`
 
 	Gaps         gapsCmd         `cmd:"" group:"Reports:" help:"Show missing and repeated sequence numbers."`
 	Notices      noticesCmd      `cmd:"" group:"Reports:" help:"List taps' starts, stops and possible losses."`
