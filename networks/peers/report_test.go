@@ -60,8 +60,10 @@ func target(name string, value float64, bound string, limit float64, met bool) {
 	record(name, fmt.Sprintf("%.4g", value), fmt.Sprintf("%s %g: %s", bound, limit, map[bool]string{true: "met", false: "MISSED"}[met]))
 }
 
-func atLeast(name string, value, limit float64) { target(name, value, "at least", limit, value >= limit) }
-func atMost(name string, value, limit float64)  { target(name, value, "at most", limit, value <= limit) }
+func atLeast(name string, value, limit float64) {
+	target(name, value, "at least", limit, value >= limit)
+}
+func atMost(name string, value, limit float64) { target(name, value, "at most", limit, value <= limit) }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 

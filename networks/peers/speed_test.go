@@ -76,7 +76,9 @@ func BenchmarkVerify(b *testing.B) {
 	}
 	times := inTurn(
 		micros(func(int) bool { return ed25519.Verify(public, bodies[0][:200], signature) }),
-		micros(func(i int) bool { return verifier.Verify(receipt.Message{Body: bodies[i]}, receipts[i]).Code == receipt.Verified }))
+		micros(func(i int) bool {
+			return verifier.Verify(receipt.Message{Body: bodies[i]}, receipts[i]).Code == receipt.Verified
+		}))
 	figure("bare Ed25519, and a message with its proof, µs", "%.0f, %.0f", times[0], times[1])
 	atMost("verifying / bare Ed25519", times[1]/times[0], 2.5)
 }
