@@ -9,9 +9,15 @@ import (
 	"github.com/counterfoil/counterfoil/pki"
 )
 
-// RoleAuditor lets a member read everything. It takes effect only if the
-// consortium has certified it; see [Caller].
-const RoleAuditor = "auditor"
+// The roles that mean something to the ledger. See [Caller] for who must give them.
+const (
+	// RoleAuditor lets a member read everything.
+	RoleAuditor = "auditor"
+	// RoleBroker lets a member read what it needs to guard a shared broker.
+	RoleBroker = "broker"
+	// RoleSealing lets a subject run its member's sealing authority.
+	RoleSealing = "sealing"
+)
 
 // A Caller is who a key speaks for, and with what authority.
 type Caller struct {
@@ -22,6 +28,10 @@ type Caller struct {
 	// Auditor is set if the consortium has certified the member as an auditor,
 	// and the key is an admin's or the member has given its subject that role.
 	Auditor bool
+	// Broker is the same for the role broker.
+	Broker bool
+	// Seals is set for an admin, and for a subject that its member has given the role sealing.
+	Seals bool
 	// Scope limits the subject's topics, unless it is empty.
 	Scope []string
 }
@@ -52,11 +62,15 @@ func (v View) caller(key KeyTerms, public *pki.PublicKey, now time.Time) (Caller
 	}
 	subject, _ := v.Subject(key.Subject)
 	admin := key.Has(PurposeAdmin)
+	certified := func(role string) bool {
+		return slices.Contains(member.Roles, role) && (admin || slices.Contains(subject.Roles, role))
+	}
 	return Caller{
 		Key: public, Subject: key.Subject, Member: member.Name,
 		Admin: admin, Signs: key.Has(PurposeSign),
-		Auditor: slices.Contains(member.Roles, RoleAuditor) && (admin || slices.Contains(subject.Roles, RoleAuditor)),
-		Scope:   subject.Scope,
+		Auditor: certified(RoleAuditor), Broker: certified(RoleBroker),
+		Seals: admin || slices.Contains(subject.Roles, RoleSealing),
+		Scope: subject.Scope,
 	}, nil
 }
 

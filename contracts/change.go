@@ -30,6 +30,9 @@ type Change struct {
 	// RetireTemplate names a template on which no more contracts are to start.
 	RetireTemplate string `json:"retire_template,omitzero"`
 
+	// SetPolicy publishes or withdraws one of the consortium's access policies.
+	SetPolicy *PublishPolicy `json:"set_policy,omitzero"`
+
 	// Rules is the next version of the rules. Nodes that lack it stop.
 	Rules int `json:"rules,omitzero"`
 }
@@ -83,6 +86,9 @@ func (c Change) actions() []namedAction {
 	}
 	if c.RetireTemplate != "" {
 		add("retire-template", c.RetireTemplate, retireTemplate(c.RetireTemplate))
+	}
+	if c.SetPolicy != nil {
+		add("set-policy", c.SetPolicy.Name, c.SetPolicy)
 	}
 	if c.Rules != 0 {
 		add("rules", fmt.Sprint(c.Rules), raiseRules(c.Rules))

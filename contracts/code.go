@@ -164,6 +164,18 @@ const (
 	CodeFutureObservation Code = 710
 )
 
+// Refusals concerning policies, contexts and sealing.
+const (
+	CodeUnknownPolicy   Code = 800
+	CodeTooManyPolicies Code = 801
+	CodeTooManyContexts Code = 802
+	CodeNotAuthority    Code = 803
+	CodeNoAuthority     Code = 804
+	CodeDataKeyExists   Code = 805
+	CodeBadRecipient    Code = 806
+	CodeWrongEpoch      Code = 807
+)
+
 var codes = map[Code]struct{ name, explanation string }{
 	OK: {"ok", "the statement took effect"},
 
@@ -294,6 +306,15 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeNoRelease:         {"no-release", "that release of the asset is not open; it was received, cancelled or has expired"},
 	CodeNotReceiver:       {"not-receiver", "the asset is released to another member"},
 	CodeFutureObservation: {"future-observation", "the observation's time is in the future; check the clock and its time zone"},
+
+	CodeUnknownPolicy:   {"unknown-policy", "no policy of this name is in force, so there is none to withdraw; check its name"},
+	CodeTooManyPolicies: {"too-many-policies", "as many policies are in force as the rules allow one owner; withdraw or merge some"},
+	CodeTooManyContexts: {"too-many-contexts", "the member has pinned as many contexts as the rules allow"},
+	CodeNotAuthority:    {"not-authority", "this needs an admin key, or a subject with the role sealing; ask an admin of your member for that role"},
+	CodeNoAuthority:     {"no-authority", "your member has published no sealing parameters; start its authority first"},
+	CodeDataKeyExists:   {"data-key-exists", "your member has published a data key with this id; give each key a random id"},
+	CodeBadRecipient:    {"bad-recipient", "the recipient's key must be that subject's, be good now, have the purpose encrypt and belong to an active member"},
+	CodeWrongEpoch:      {"wrong-epoch", "the scope is at another epoch than this needs; read the present one and try again"},
 }
 
 // String returns the code's stable name, such as "key-taken".

@@ -61,6 +61,13 @@ var bodies = []bodyType{
 	typeOf[ReceiveAsset](),
 	typeOf[CancelRelease](),
 	typeOf[RetireAsset](),
+
+	typeOf[PublishPolicy](),
+	typeOf[PinContext](),
+	typeOf[PublishAuthority](),
+	typeOf[PublishDataKey](),
+	typeOf[IssueKey](),
+	typeOf[TurnEpoch](),
 }
 
 type bodyType struct {

@@ -12,7 +12,7 @@ import (
 
 // Limits of templates.
 const (
-	// MaxSource bounds a template's text, in bytes.
+	// MaxSource bounds the text of a template or a policy, in bytes.
 	MaxSource = 12 << 10
 	// MaxOutcome bounds the JSON that a template returns, in bytes.
 	MaxOutcome = 16 << 10
@@ -89,14 +89,16 @@ func (v View) Template(name string) (Template, bool) { return load[Template](v, 
 // Templates returns all templates by name.
 func (v View) Templates() []Template { return loadAll[Template](v, inTemplates) }
 
-// CheckSource reports what is wrong with a template as text. Voters must see
-// what will run, so nothing in it may hide or reorder a line.
+// CheckSource reports what is wrong with a template as text.
 func CheckSource(source string) error {
-	switch {
-	case source == "":
-		return errors.New("the template is empty")
-	case len(source) > MaxSource:
-		return fmt.Errorf("the template has %d bytes; the limit is %d", len(source), MaxSource)
+	return cmp.Or(faultIf(source == "", "the template is empty"), checkListing("template", source))
+}
+
+// checkListing admits the text of a program. Voters must see what will run, so
+// nothing in it may hide or reorder a line.
+func checkListing(what, source string) error {
+	if len(source) > MaxSource {
+		return fmt.Errorf("the %s has %d bytes; the limit is %d", what, len(source), MaxSource)
 	}
 	for i, line := range strings.Split(source, "\n") {
 		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && isControl(r) }) {

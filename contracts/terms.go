@@ -20,7 +20,8 @@ import (
 const (
 	// MaxTerms bounds the canonical JSON of terms, payload rules included, in bytes.
 	MaxTerms = 12 << 10
-	// MaxTopics, MaxOfferees and MaxPrices bound the lists in terms.
+	// MaxTopics, MaxOfferees and MaxPrices bound the lists in terms. The first also
+	// bounds the exchanges, and the queues.
 	MaxTopics   = 32
 	MaxOfferees = 32
 	MaxPrices   = 32
@@ -45,7 +46,11 @@ const (
 // that owns the topics.
 type Terms struct {
 	// Topics are patterns in MQTT's spelling, all in one member's namespace.
-	Topics []string `json:"topics"`
+	Topics []string `json:"topics,omitempty"`
+	// Exchanges and Queues are patterns of names in the same namespace, for agents
+	// on fanout and direct exchanges. With either, Topics may be empty.
+	Exchanges []string `json:"exchanges,omitempty"`
+	Queues    []string `json:"queues,omitempty"`
 	// Publish lets the consumer publish to the topics, instead of reading them.
 	Publish bool `json:"publish,omitzero"`
 	// To names the members that may accept, and Attributes what the consortium must
@@ -113,11 +118,17 @@ func (t Terms) DisputeDeadline() time.Duration {
 
 // Provider returns the member that owns the topics.
 func (t Terms) Provider() string {
-	if len(t.Topics) == 0 {
-		return ""
+	for _, patterns := range [...][]string{t.Topics, t.Exchanges, t.Queues} {
+		if len(patterns) > 0 {
+			return topic.Owner(patterns[0])
+		}
 	}
-	return topic.Owner(t.Topics[0])
+	return ""
 }
+
+// Relayed reports whether the consumer gets what the provider's relay makes of the
+// messages, and has no right to the topics themselves.
+func (t Terms) Relayed() bool { return t.Rules != nil || t.Encryption != "" }
 
 // Covers reports whether one of the topics takes in the whole of a topic or pattern.
 func (t Terms) Covers(pattern string) bool {
@@ -221,8 +232,7 @@ func faultIf(wrong bool, format string, args ...any) error {
 // Check returns a [*TermsError] if no ledger would take the terms.
 func (t Terms) Check() error {
 	return cmp.Or(
-		inField("topics", faultIf(len(t.Topics) == 0, "name at least one, such as factory/bins/#"),
-			checkSet("topics", t.Topics, MaxTopics, t.checkTopic)),
+		t.checkResources(),
 		t.checkParties(),
 		inField("purpose", faultIf(strings.TrimSpace(t.Purpose) == "", "say what the data is for"), checkText("it", t.Purpose)),
 		t.checkPeriod(),
@@ -235,6 +245,18 @@ func (t Terms) Check() error {
 		inField("dispute_window_seconds", checkSeconds(t.DisputeWindowSeconds, MaxWait)),
 		inField("dispute_deadline_seconds", checkSeconds(t.DisputeDeadlineSeconds, MaxWait)),
 		inField("", t.checkSize()),
+	)
+}
+
+func (t Terms) checkResources() error {
+	const unfiltered = "they would give the consumer what the rules or the encryption withhold; offer them separately"
+	return cmp.Or(
+		inField("topics", faultIf(len(t.Topics)+len(t.Exchanges)+len(t.Queues) == 0, "name at least one, such as factory/bins/#"),
+			faultIf(len(t.Topics) == 0 && t.Metered(), "name at least one, since prices and quotas count deliveries on topics"),
+			checkSet("topics", t.Topics, MaxTopics, t.checkTopic)),
+		inField("exchanges", checkSet("exchanges", t.Exchanges, MaxTopics, t.checkTopic), faultIf(len(t.Exchanges) > 0 && t.Relayed(), unfiltered)),
+		inField("queues", checkSet("queues", t.Queues, MaxTopics, t.checkTopic), faultIf(len(t.Queues) > 0 && t.Relayed(), unfiltered)),
+		inField("publish", faultIf(t.Publish && t.Relayed(), "rules and encryption apply to what a consumer reads, not to what it publishes")),
 	)
 }
 

@@ -5,8 +5,10 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/strictjson"
@@ -60,6 +62,42 @@ type MessageHeader struct {
 	// Redelivered is set by a gateway that may have signed the same original
 	// before, under another number.
 	Redelivered bool
+
+	// Agreement is the id of the agreement or contract that the message is sent
+	// under. Number counts a relay's deliveries under it, and DataType picks the
+	// price there. Neither can be set without Agreement.
+	Agreement, Number uint64
+	DataType          string
+	// DerivedFrom is the SHA-256 of the message that this one was made from.
+	DerivedFrom *[32]byte
+	// Sealed says how much of the payload is encrypted, if any is.
+	Sealed Sealing
+}
+
+// A Sealing says which part of a payload is encrypted.
+type Sealing string
+
+const (
+	// SealedWhole is a payload that is one ciphertext.
+	SealedWhole Sealing = "whole"
+	// SealedFields is a JSON payload in which some values are ciphertexts.
+	SealedFields Sealing = "fields"
+)
+
+var dataTypeSyntax = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,63}$`)
+
+func (h *MessageHeader) checkDelivery() error {
+	switch {
+	case h.Agreement >= MaxSeq || h.Number >= MaxSeq:
+		return errors.New("the header's agreement and number must be below 2^53")
+	case h.Agreement == 0 && (h.Number != 0 || h.DataType != ""):
+		return errors.New("the header's number and data type need an agreement")
+	case h.DataType != "" && !dataTypeSyntax.MatchString(h.DataType):
+		return fmt.Errorf("the header's data type, %.70q, must be up to 64 lower-case letters, digits, - and _, and begin with a letter", h.DataType)
+	case h.Sealed != "" && h.Sealed != SealedWhole && h.Sealed != SealedFields:
+		return fmt.Errorf("the header's sealed must be %q or %q, not %.40q", SealedWhole, SealedFields, h.Sealed)
+	}
+	return nil
 }
 
 func (h *MessageHeader) check() error {
@@ -77,7 +115,7 @@ func (h *MessageHeader) check() error {
 	if year := h.Time.UTC().Year(); year < 1970 || year > 9999 {
 		return errors.New("the header's time must be in the years 1970 to 9999")
 	}
-	return nil
+	return h.checkDelivery()
 }
 
 type messageJSON struct {
@@ -89,10 +127,26 @@ type messageJSON struct {
 	Source string `json:"source,omitempty"`
 
 	Redelivered bool `json:"redelivered,omitzero"`
+
+	Agreement   uint64  `json:"agreement,omitzero"`
+	Number      uint64  `json:"number,omitzero"`
+	DataType    string  `json:"data_type,omitzero"`
+	DerivedFrom string  `json:"derived_from,omitzero"`
+	Sealed      Sealing `json:"sealed,omitzero"`
 }
 
 func (j *messageJSON) header() (MessageHeader, error) {
-	h := MessageHeader{Topic: j.Topic, Seq: j.Seq, Source: j.Source, Redelivered: j.Redelivered}
+	h := MessageHeader{
+		Topic: j.Topic, Seq: j.Seq, Source: j.Source, Redelivered: j.Redelivered,
+		Agreement: j.Agreement, Number: j.Number, DataType: j.DataType, Sealed: j.Sealed,
+	}
+	if j.DerivedFrom != "" {
+		digest, err := hex.DecodeString(j.DerivedFrom)
+		if err != nil || len(digest) != sha256.Size || hex.EncodeToString(digest) != j.DerivedFrom {
+			return h, errors.New("the header's derived_from must be 64 lower-case hexadecimal digits")
+		}
+		h.DerivedFrom = new([32]byte(digest))
+	}
 	t, err := time.Parse(time.RFC3339, j.Time)
 	if err != nil {
 		return h, fmt.Errorf("the header's time, %.40q, is not in RFC 3339 form", j.Time)
@@ -112,6 +166,10 @@ func (s *Signer) SignMessage(h MessageHeader, payload []byte) ([]byte, error) {
 	if err := h.check(); err != nil {
 		return nil, err
 	}
+	var derivedFrom string
+	if h.DerivedFrom != nil {
+		derivedFrom = hex.EncodeToString(h.DerivedFrom[:])
+	}
 	return s.sign(&messageJSON{
 		commonHeader: s.header(TypeMessage),
 		Topic:        h.Topic,
@@ -120,6 +178,11 @@ func (s *Signer) SignMessage(h MessageHeader, payload []byte) ([]byte, error) {
 		Seq:          h.Seq,
 		Source:       h.Source,
 		Redelivered:  h.Redelivered,
+		Agreement:    h.Agreement,
+		Number:       h.Number,
+		DataType:     h.DataType,
+		DerivedFrom:  derivedFrom,
+		Sealed:       h.Sealed,
 	}, payload)
 }
 

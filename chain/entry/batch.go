@@ -45,7 +45,7 @@ func (b *Batch) Add(c Claim) error {
 	switch c := c.(type) {
 	case *Message:
 		b.agreements = b.agreements || c.Agreement != 0
-	case *Notice:
+	case *Notice, *Decision:
 	default:
 		return fmt.Errorf("%T is not a claim that the ledger knows", c)
 	}
@@ -68,6 +68,8 @@ func (b *Batch) AddEncoded(claim []byte) (err error) {
 		}
 	case Kind(claim[0]) == KindNotice:
 		_, err = parseNotice(claim)
+	case Kind(claim[0]) == KindDecision:
+		_, err = parseDecision(claim)
 	default:
 		err = fmt.Errorf("kind %d: %w", claim[0], ErrNewer)
 	}

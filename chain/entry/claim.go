@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"regexp"
 	"time"
-	"unicode/utf8"
 
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
-// A Claim is what an observer asks the ledger to log: a *Message or a *Notice.
+// A Claim is what an observer asks the ledger to log: a *Message, a *Notice or
+// a *Decision.
 type Claim interface {
 	// AppendClaim appends the claim's encoding, or says what is wrong with it.
 	AppendClaim(dst []byte) ([]byte, error)
@@ -58,10 +58,14 @@ const (
 // Sighting returns the claim to have seen body on a topic. The detached
 // signature may be empty. A body whose signature cannot be parsed is claimed as
 // unsigned: it is logged all the same, and a verifier names the fault.
+//
+// The claim names the agreement that the signed header does, so that the ledger can
+// find the signer's right. It takes no number from there: only an observer may
+// choose what is billed.
 func Sighting(onTopic string, body []byte, detached string, seen time.Time) *Message {
 	m := &Message{Digest: sha256.Sum256(body), Size: uint64(len(body)), Seen: seen, Topic: onTopic}
 	if signed, err := pki.ParseMessage(body, detached); err == nil {
-		m.Signature = SignatureOf(signed)
+		m.Signature, m.Agreement = SignatureOf(signed), signed.Agreement
 	}
 	return m
 }
@@ -148,15 +152,10 @@ const MaxDetail = 2048
 var eventName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,62}$`)
 
 func (n *Notice) check() error {
-	switch {
-	case !eventName.MatchString(n.Event):
+	if !eventName.MatchString(n.Event) {
 		return fmt.Errorf("event %.70q must be up to 63 lower-case letters, digits and hyphens", n.Event)
-	case len(n.Detail) > MaxDetail:
-		return fmt.Errorf("the detail has %d bytes; the limit is %d", len(n.Detail), MaxDetail)
-	case !utf8.ValidString(n.Detail):
-		return errors.New("the detail is not UTF-8")
 	}
-	return checkSeen(n.Seen.UnixMilli())
+	return errors.Join(checkText("detail", n.Detail, MaxDetail), checkSeen(n.Seen.UnixMilli()))
 }
 
 // AppendClaim implements [Claim].
@@ -181,10 +180,11 @@ func parseNotice(claim []byte) (*Notice, error) {
 }
 
 // Encoded is a well-formed claim, as found in a [Batch] or an accepted entry.
-// Its methods read it in place. All but Kind and Delivery are for message claims only.
+// Its methods read it in place. All but Kind, Seen, Delivery and Decided are for
+// message claims only.
 type Encoded []byte
 
-// Kind returns KindMessage or KindNotice.
+// Kind returns KindMessage, KindNotice or KindDecision.
 func (c Encoded) Kind() Kind { return Kind(c[0]) }
 
 // Digest returns the message's digest.
@@ -214,8 +214,19 @@ func (c Encoded) Key() (id pki.KeyID, signed bool) {
 // Conversation returns the id of the conversation that the message is part of, or nil.
 func (c Encoded) Conversation() []byte { return findField(c.fields(), tagConversation) }
 
-// Seen returns the observer's time.
-func (c Encoded) Seen() time.Time { return readTime(c[seenAt:]) }
+// DerivedFrom returns the digest of the message that this one was made from, or nil.
+func (c Encoded) DerivedFrom() []byte { return findField(c.fields(), tagDerivedFrom) }
+
+// Canonical returns the digest of the body's canonical form, or nil.
+func (c Encoded) Canonical() []byte { return findField(c.fields(), tagCanonical) }
+
+// Seen returns the observer's time, which for a decision is that of the first request.
+func (c Encoded) Seen() time.Time {
+	if c.Kind() != KindMessage {
+		return readTime(c[1:])
+	}
+	return readTime(c[seenAt:])
+}
 
 // Delivery returns the agreement, the data type and the number. It takes a claim
 // of any kind, and returns zero for what the claim does not have.

@@ -12,9 +12,11 @@
 //	message   = observer:text8 standing(1) claim    kind 6
 //	notice    = observer:text8 0x00 claim           kind 7
 //	agreement = JSON                                kind 8
+//	decision  = observer:text8 0x00 claim           kind 9
 //
 // The ledger writes everything but the claim, which is the observer's word and
-// is kept as it was signed. [Message] and [Notice] give the claims' layouts.
+// is kept as it was signed. [Message], [Notice] and [Decision] give the claims'
+// layouts.
 package entry
 
 import (
@@ -54,11 +56,15 @@ const (
 	KindMessage
 	KindNotice
 	KindAgreement
+	KindDecision
 )
 
 func (k Kind) String() string {
-	return nameOf(uint8(k), "", "genesis", "handover", "seal", "key", "statement", "message", "notice", "agreement")
+	return nameOf(uint8(k), "", "genesis", "handover", "seal", "key", "statement", "message", "notice", "agreement", "decision")
 }
+
+// claimed reports whether entries of the kind hold an observer's claim.
+func (k Kind) claimed() bool { return k == KindMessage || k == KindNotice || k == KindDecision }
 
 func nameOf(code uint8, names ...string) string {
 	if int(code) < len(names) && names[code] != "" {
@@ -83,8 +89,9 @@ type Entry struct {
 	Message   *Message
 	Notice    *Notice
 	Agreement *Agreement
+	Decision  *Decision
 
-	// Observer is the subject that claimed a Message or a Notice.
+	// Observer is the subject that claimed a Message, a Notice or a Decision.
 	Observer string
 	// Standing is what the ledger knew of a Message's key when it logged it.
 	Standing Standing
@@ -162,7 +169,7 @@ func (e *Entry) parseBody(body []byte) error {
 			return errTruncated
 		}
 		return topic.CheckSubject(e.Statement.Subject)
-	case KindMessage, KindNotice:
+	case KindMessage, KindNotice, KindDecision:
 		return e.parseObserved(body)
 	}
 	return ErrNewer
@@ -194,9 +201,12 @@ func (e *Entry) parseObserved(body []byte) (err error) {
 	if Kind(r.rest[0]) != e.Kind {
 		return fmt.Errorf("it holds a %s claim", Kind(r.rest[0]))
 	}
-	if e.Kind == KindNotice {
+	switch e.Kind {
+	case KindNotice:
 		e.Notice, err = parseNotice(r.rest)
-	} else {
+	case KindDecision:
+		e.Decision, err = parseDecision(r.rest)
+	default:
 		e.Message, err = parseMessage(r.rest, false)
 	}
 	if err != nil {
@@ -243,6 +253,8 @@ func (e *Entry) encode() ([]byte, error) {
 		claim = e.Message
 	case e.Kind == KindNotice && e.Notice != nil:
 		claim = e.Notice
+	case e.Kind == KindDecision && e.Decision != nil:
+		claim = e.Decision
 	default:
 		return nil, errors.New("the body is missing")
 	}
@@ -265,11 +277,11 @@ func AppendObserved(dst []byte, at time.Time, observer string, s Standing, claim
 	return append(dst, claim...)
 }
 
-// Observed splits a message or notice entry without copying or checking it, for
-// those who go through many entries that the ledger has already accepted.
+// Observed splits a message, notice or decision entry without copying or checking
+// it, for those who go through many entries that the ledger has already accepted.
 // The claim is nil for any other entry.
 func Observed(encoded []byte) (observer []byte, s Standing, claim Encoded) {
-	if len(encoded) <= headerSize || Kind(encoded[1]) != KindMessage && Kind(encoded[1]) != KindNotice {
+	if len(encoded) <= headerSize || !Kind(encoded[1]).claimed() {
 		return nil, 0, nil
 	}
 	r := reader{rest: encoded[headerSize:]}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 )
 
 // Fields are the optional parts of a message claim. A zero value is left out.
@@ -29,6 +28,9 @@ type Fields struct {
 	Number    uint64
 	// Checked is what the observer found when it verified the claim's Signature.
 	Checked Check
+	// Canonical is the SHA-256 of a JSON body in the form of RFC 8785, which stays
+	// the same when the document is written out again.
+	Canonical *[32]byte
 	// Keyed is set if a secret conceals the digest or part of the topic.
 	Keyed *Keyed
 }
@@ -78,6 +80,7 @@ const (
 	tagDataType     = 9
 	tagNumber       = 10
 	tagChecked      = 11
+	tagCanonical    = 12
 	tagKeyed        = critical | 1
 
 	keyedSize = len(SecretID{}) + 1 + 4
@@ -90,11 +93,8 @@ func (f *Fields) check() error {
 		{"broker user", f.BrokerUser}, {"vhost", f.Vhost}, {"queue", f.Queue}, {"conversation id", f.Conversation},
 		{"data type", f.DataType},
 	} {
-		if len(text.value) > MaxField {
-			return fmt.Errorf("the %s has %d bytes; the limit is %d", text.name, len(text.value), MaxField)
-		}
-		if !utf8.ValidString(text.value) {
-			return fmt.Errorf("the %s is not UTF-8", text.name)
+		if err := checkText(text.name, text.value, MaxField); err != nil {
+			return err
 		}
 	}
 	if f.Agreement == 0 && (f.DataType != "" || f.Number != 0) {
@@ -136,6 +136,9 @@ func (f *Fields) append(dst []byte) []byte {
 	}
 	if f.Checked != Unchecked {
 		dst = append(dst, tagChecked, 0, 1, byte(f.Checked))
+	}
+	if f.Canonical != nil {
+		dst = appendText16(append(dst, tagCanonical), f.Canonical[:])
 	}
 	if k := f.Keyed; k != nil {
 		value := append(k.Secret[:], 0)
@@ -186,10 +189,9 @@ func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
 		f.Redelivered = true
 		return true, len(value) == 0
 	case tagDerivedFrom:
-		if len(value) != 32 {
-			return true, false
-		}
-		f.DerivedFrom = new([32]byte(value))
+		return true, setDigest(&f.DerivedFrom, value)
+	case tagCanonical:
+		return true, setDigest(&f.Canonical, value)
 	case tagAgreement:
 		return true, setCount(&f.Agreement, value)
 	case tagDataType:
@@ -211,6 +213,13 @@ func (f *Fields) set(tag byte, value []byte) (known, wellFormed bool) {
 		return false, false
 	}
 	return true, len(value) > 0
+}
+
+func setDigest(digest **[32]byte, value []byte) (wellFormed bool) {
+	if len(value) == 32 {
+		*digest = new([32]byte(value))
+	}
+	return *digest != nil
 }
 
 func setCount(n *uint64, value []byte) (wellFormed bool) {

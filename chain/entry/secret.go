@@ -86,6 +86,9 @@ func (s Secret) Conceal(m *Message, digest bool, levels uint32) error {
 		if m.DerivedFrom != nil {
 			m.DerivedFrom = new(s.Digest(*m.DerivedFrom))
 		}
+		if m.Canonical != nil {
+			m.Canonical = new(s.Digest(*m.Canonical))
+		}
 	}
 	return nil
 }

@@ -74,6 +74,8 @@ func (r *termsReader) fields() map[string]field {
 	t := &r.terms
 	fields := map[string]field{
 		"topics":     into(&t.Topics, listOf(topic.ParsePattern)),
+		"exchanges":  into(&t.Exchanges, listOf(topic.ParsePattern)),
+		"queues":     into(&t.Queues, listOf(topic.ParsePattern)),
 		"publish":    into(&t.Publish, scalar(parseBool)),
 		"to":         into(&t.To, listOf(parseName)),
 		"attributes": into(&t.Attributes, mapOf(parseText)),
