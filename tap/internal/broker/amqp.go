@@ -46,7 +46,7 @@ func DialAMQPConsumer(ctx context.Context, e Endpoint, name string, budget int64
 }
 
 func dialAMQP(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP, error) {
-	u, err := e.parse()
+	u, err := e.resolve(ctx)
 	if err != nil {
 		return nil, err
 	}

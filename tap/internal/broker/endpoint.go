@@ -20,10 +20,15 @@ type Endpoint struct {
 	URL string
 	// Password, if set, stands in for the one in the URL.
 	Password string
+	// Login, if set, gives the user and password for each connection.
+	Login Login
 	// TLS is for amqps and mqtts; nil trusts the system's authorities. With a
 	// client certificate and no user in the URL, the certificate logs in.
 	TLS *tls.Config
 }
+
+// A Login returns credentials that may be good for a short time only.
+type Login = func(ctx context.Context) (user, password string, err error)
 
 var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1883", "mqtts": "8883"}
 
@@ -83,6 +88,8 @@ func (e Endpoint) parse() (*url.URL, error) {
 		return nil, fmt.Errorf("broker URL %q must start with amqp://, amqps://, mqtt:// or mqtts://, and name a host", e)
 	case e.TLS != nil && !secure(u):
 		return nil, fmt.Errorf("TLS is configured, but %s would connect in the clear: write %ss://", e, u.Scheme)
+	case e.Login != nil && (e.Password != "" || hasPassword(u)):
+		return nil, fmt.Errorf("a key logs in to %s, so leave out the password", e)
 	case e.Password != "" && u.User.Username() == "":
 		return nil, fmt.Errorf("a password is given, but %s names no user: write %s://USER@HOST", e, u.Scheme)
 	}
@@ -92,6 +99,32 @@ func (e Endpoint) parse() (*url.URL, error) {
 	if e.Password != "" {
 		u.User = url.UserPassword(u.User.Username(), e.Password)
 	}
+	return u, nil
+}
+
+func hasPassword(u *url.URL) bool {
+	_, set := u.User.Password()
+	return set
+}
+
+// resolve is parse with the credentials for one connection. A user in the URL
+// wins over the Login's, since MQTT names a vhost there: VHOST:USER. VHOST: alone,
+// with its colon percent-encoded, is put before the Login's user.
+func (e Endpoint) resolve(ctx context.Context) (*url.URL, error) {
+	u, err := e.parse()
+	if err != nil || e.Login == nil {
+		return u, err
+	}
+	user, password, err := e.Login(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("logging in: %w", err)
+	}
+	if typed := u.User.Username(); strings.HasSuffix(typed, ":") {
+		user = typed + user
+	} else if typed != "" {
+		user = typed
+	}
+	u.User = url.UserPassword(user, password)
 	return u, nil
 }
 

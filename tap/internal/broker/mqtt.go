@@ -52,7 +52,7 @@ func CheckMQTTVersion(version string) error {
 
 // DialMQTT connects.
 func DialMQTT(ctx context.Context, e Endpoint, o MQTTOptions) (*MQTT, error) {
-	u, err := e.parse()
+	u, err := e.resolve(ctx)
 	if err != nil {
 		return nil, err
 	}
