@@ -34,8 +34,8 @@ func (s SealScope) Check() error {
 	return checkLabel("group", s.Group)
 }
 
-// SeesScope reports whether the caller may read a scope's epoch and wrapped data
-// keys. The ledger does not know who is in a group, so those are open to all members.
+// SeesScope reports whether the caller may read a scope's epoch. The ledger does
+// not know who is in a group, so a group's is open to all members.
 func (v View) SeesScope(s SealScope, by Caller) bool {
 	if s.Agreement == 0 {
 		return true
