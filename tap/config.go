@@ -1,6 +1,7 @@
 package tap
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -44,6 +45,8 @@ type Source struct {
 	URL string
 	// Password, if set, stands in for the one in the URL.
 	Password string
+	// Login is as in [Broker]. The management API does not use it.
+	Login func(ctx context.Context) (user, password string, err error)
 	// TLS is for amqps, mqtts and https; nil trusts the system's authorities. With
 	// a client certificate and no user in the URL, the certificate logs in.
 	TLS *tls.Config
@@ -106,7 +109,7 @@ func (s Source) Validate() error {
 }
 
 func newSource(config Source) (s *source, err error) {
-	s = &source{Source: config, endpoint: broker.Endpoint{URL: config.URL, Password: config.Password, TLS: config.TLS}}
+	s = &source{Source: config, endpoint: broker.Endpoint{URL: config.URL, Password: config.Password, Login: config.Login, TLS: config.TLS}}
 	if err := s.endpoint.Check(); err != nil {
 		return nil, err
 	}

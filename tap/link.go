@@ -2,6 +2,7 @@ package tap
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -17,6 +18,9 @@ type Broker struct {
 	URL string
 	// Password, if set, stands in for the one in the URL.
 	Password string
+	// Login, if set, gives the user and password afresh for each connection, as a
+	// short-lived token needs.
+	Login func(ctx context.Context) (user, password string, err error)
 	// TLS may add private roots and a client certificate.
 	TLS *tls.Config
 	// Prefix maps a member's own broker into its namespace: with "factory", the
@@ -42,7 +46,7 @@ func unanswered(err error) error {
 
 func (b Broker) place(log *slog.Logger) (link.Place, error) {
 	p := link.Place{
-		Endpoint: broker.Endpoint{URL: b.URL, Password: b.Password, TLS: b.TLS},
+		Endpoint: broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS},
 		Exchange: cmp.Or(b.Exchange, "amq.topic"), MQTTVersion: b.MQTTVersion,
 		Logger: cmp.Or(log, slog.Default()),
 	}
