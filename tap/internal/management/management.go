@@ -1,5 +1,5 @@
-// Package management is a client for the little of RabbitMQ's management API that
-// a tap needs: what AMQP cannot list, and messages that AMQP cannot deliver.
+// Package management is a client for the parts of RabbitMQ's management API that
+// a tap and a guard need: what AMQP cannot list, deliver or remove.
 package management
 
 import (
@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
@@ -24,7 +25,14 @@ const maxAnswer = 192 << 20
 
 // A Client works in one vhost.
 type Client struct {
-	base, vhost    string
+	*cluster
+	vhost string
+}
+
+// A cluster is the nodes of one broker, any of which can answer.
+type cluster struct {
+	bases          []string
+	current        atomic.Int64 // The one that answered last.
 	user, password string
 	http           *http.Client
 }
@@ -32,27 +40,45 @@ type Client struct {
 // New returns a client for the API at rawURL, of the broker at e. It logs in as
 // e does, unless rawURL names a user of its own.
 func New(rawURL string, e broker.Endpoint) (*Client, error) {
-	u, err := url.Parse(rawURL) // Its error would quote the password.
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-		return nil, fmt.Errorf("management URL %q is malformed: write http://HOST:15672 or https://HOST:15671", broker.Redact(rawURL))
+	u, err := parse(rawURL)
+	if err != nil {
+		return nil, err
 	}
-	local := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
-	if u.Scheme == "http" && !local && strings.HasPrefix(strings.ToLower(e.URL), "amqps") {
+	if exposed(u) && strings.HasPrefix(strings.ToLower(e.URL), "amqps") {
 		return nil, fmt.Errorf("the broker is reached over TLS, but %s would send the password in the clear: use https://", broker.Redact(rawURL))
 	}
-	c := &Client{vhost: e.Vhost(), http: &http.Client{
-		Timeout:       time.Minute,
-		Transport:     &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	c := &cluster{bases: []string{base(u)}, http: httpClient(time.Minute, &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true})}
 	if c.user, c.password = e.Credentials(); u.User != nil {
 		c.user = u.User.Username()
 		c.password, _ = u.User.Password()
 	} else if c.user == "" {
 		c.user, c.password = "guest", "guest" // As AMQP clients do.
 	}
-	c.base = u.Scheme + "://" + u.Host + strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/api") + "/api"
-	return c, nil
+	return &Client{c, e.Vhost()}, nil
+}
+
+func parse(rawURL string) (*url.URL, error) {
+	u, err := url.Parse(rawURL) // Its error would quote the password.
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return nil, fmt.Errorf("management URL %q is malformed: write http://HOST:15672 or https://HOST:15671", broker.Redact(rawURL))
+	}
+	return u, nil
+}
+
+// exposed reports whether requests to u cross a network in the clear.
+func exposed(u *url.URL) bool {
+	return u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback()
+}
+
+func base(u *url.URL) string {
+	return u.Scheme + "://" + u.Host + strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/api") + "/api"
+}
+
+func httpClient(timeout time.Duration, transport *http.Transport) *http.Client {
+	return &http.Client{
+		Timeout: timeout, Transport: transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
 // An Exchange is one of the vhost's.
@@ -64,23 +90,28 @@ type Exchange struct {
 
 // Exchanges lists the vhost's exchanges.
 func (c *Client) Exchanges(ctx context.Context) (all []Exchange, err error) {
-	err = c.call(ctx, nil, &all, "exchanges", c.vhost)
+	err = c.get(ctx, &all, "exchanges", c.vhost)
 	return all, err
 }
 
 // A Binding routes from the exchange Source.
 type Binding struct {
-	Source string
-	Key    string `json:"routing_key"`
+	Source      string          `json:"source"`
+	Key         string          `json:"routing_key"`
+	Destination string          `json:"destination"`
+	Kind        string          `json:"destination_type"` // "queue" or "exchange".
+	Arguments   json.RawMessage `json:"arguments,omitempty"`
+	// ID tells apart the bindings between one source and one destination.
+	ID string `json:"properties_key"`
 }
 
 // Bindings lists the bindings of a queue, or of the whole vhost if queue is "".
 func (c *Client) Bindings(ctx context.Context, queue string) (all []Binding, err error) {
 	if queue == "" {
-		err = c.call(ctx, nil, &all, "bindings", c.vhost)
+		err = c.get(ctx, &all, "bindings", c.vhost)
 		return all, err
 	}
-	err = c.call(ctx, nil, &all, "queues", c.vhost, queue, "bindings")
+	err = c.get(ctx, &all, "queues", c.vhost, queue, "bindings")
 	return all, err
 }
 
@@ -94,10 +125,10 @@ type Policy struct {
 // Policies lists the vhost's policies, the operator's included.
 func (c *Client) Policies(ctx context.Context) ([]Policy, error) {
 	var ordinary, operator []Policy
-	if err := c.call(ctx, nil, &ordinary, "policies", c.vhost); err != nil {
+	if err := c.get(ctx, &ordinary, "policies", c.vhost); err != nil {
 		return nil, err
 	}
-	err := c.call(ctx, nil, &operator, "operator-policies", c.vhost)
+	err := c.get(ctx, &operator, "operator-policies", c.vhost)
 	return append(ordinary, operator...), err
 }
 
@@ -108,7 +139,7 @@ func (c *Client) Tracing(ctx context.Context) (bool, error) {
 		Name    string
 		Tracing bool
 	}
-	if err := c.call(ctx, nil, &all, "vhosts"); err != nil {
+	if err := c.get(ctx, &all, "vhosts"); err != nil {
 		return false, err
 	}
 	for _, vhost := range all {
@@ -116,7 +147,7 @@ func (c *Client) Tracing(ctx context.Context) (bool, error) {
 			return vhost.Tracing, nil
 		}
 	}
-	return false, fmt.Errorf("%s does not show the vhost %q to this user", c.base, c.vhost)
+	return false, fmt.Errorf("%s does not show the vhost %q to this user", c.bases[0], c.vhost)
 }
 
 // A Message came from a queue by way of JSON.
@@ -139,7 +170,7 @@ func (c *Client) Get(ctx context.Context, queue string, remove bool) (*Message, 
 		Properties any    // An empty table comes as an empty list.
 		Payload    string
 	}
-	if err := c.call(ctx, request, &got, "queues", c.vhost, queue, "get"); err != nil || len(got) == 0 {
+	if err := c.call(ctx, call{method: http.MethodPost, in: request, out: &got}, "queues", c.vhost, queue, "get"); err != nil || len(got) == 0 {
 		return nil, err
 	}
 	m := &Message{Exchange: got[0].Exchange, RoutingKey: got[0].RoutingKey}
@@ -151,37 +182,82 @@ func (c *Client) Get(ctx context.Context, queue string, remove bool) (*Message, 
 	return m, err
 }
 
-// call posts in, or gets if it is nil.
-func (c *Client) call(ctx context.Context, in, out any, path ...string) error {
-	target, method := c.base, http.MethodGet
+// A call sends in and fills out, as JSON, unless they are nil.
+type call struct {
+	method  string
+	in, out any
+	reason  string // For the clients whose connections it closes.
+}
+
+// A StatusError is an answer that refuses one request.
+type StatusError struct {
+	Status int
+	text   string
+}
+
+func (e *StatusError) Error() string { return e.text }
+
+func (c *cluster) get(ctx context.Context, out any, path ...string) error {
+	return c.call(ctx, call{method: http.MethodGet, out: out}, path...)
+}
+
+// call goes on to the next node when one does not answer.
+func (c *cluster) call(ctx context.Context, r call, path ...string) (err error) {
+	var target string
 	for _, segment := range path {
 		target += "/" + url.PathEscape(segment)
 	}
-	var body []byte
-	if in != nil {
-		method = http.MethodPost
-		body, _ = json.Marshal(in) // Strings and numbers only.
+	if r.method == http.MethodGet {
+		// Statistics are slow to gather, and lists that have them lag by seconds.
+		target += "?disable_stats=true"
 	}
-	request, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(body))
+	first := int(c.current.Load())
+	for i := range c.bases {
+		node := (first + i) % len(c.bases)
+		var response *http.Response
+		if response, err = c.send(ctx, r, c.bases[node]+target); err != nil {
+			err = fmt.Errorf("the management API at %s: %w", c.bases[node], errors.Unwrap(err))
+			continue
+		}
+		c.current.Store(int64(node))
+		err = read(response, r.out, c.bases[node], target)
+		_ = response.Body.Close()
+		break
+	}
+	return err
+}
+
+func (c *cluster) send(ctx context.Context, r call, target string) (*http.Response, error) {
+	var body []byte
+	if r.in != nil {
+		body, _ = json.Marshal(r.in) // Strings, numbers and what came as JSON.
+	}
+	request, err := http.NewRequestWithContext(ctx, r.method, target, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.SetBasicAuth(c.user, c.password)
 	request.Header.Set("Content-Type", "application/json")
-	response, err := c.http.Do(request)
-	if err != nil {
-		return fmt.Errorf("the management API at %s: %w", c.base, errors.Unwrap(err))
+	if r.reason != "" {
+		request.Header.Set("X-Reason", r.reason)
 	}
-	defer response.Body.Close()
-	switch response.StatusCode {
-	case http.StatusOK:
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return fmt.Errorf("the management API at %s %w the user: check its password and its tags", c.base, broker.ErrRefused)
-	default:
-		return fmt.Errorf("%s answered with status %d", target, response.StatusCode)
+	return c.http.Do(request)
+}
+
+func read(response *http.Response, out any, base, target string) error {
+	switch status := response.StatusCode; {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return fmt.Errorf("the management API at %s %w the user: check its password, its tags and its permissions in the vhost", base, broker.ErrRefused)
+	case status >= http.StatusMultipleChoices:
+		var problem struct{ Reason string }
+		_ = json.NewDecoder(io.LimitReader(response.Body, 4096)).Decode(&problem) // It need not give one.
+		text := fmt.Sprintf("%s%s answered with status %d %s", base, strings.TrimSuffix(target, "?disable_stats=true"), status, problem.Reason)
+		return &StatusError{status, strings.TrimSpace(text)}
+	case out == nil:
+		return nil
 	}
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(out); err != nil {
-		return fmt.Errorf("%s did not answer as RabbitMQ's management API does: %w", target, err)
+		return fmt.Errorf("%s did not answer as RabbitMQ's management API does: %w", base, err)
 	}
 	return nil
 }
