@@ -1,0 +1,40 @@
+package capability
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/counterfoil/counterfoil/internal/strictjson"
+)
+
+// A problem is an error as RFC 9457 spells it.
+type problem struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+}
+
+func refuse(w http.ResponseWriter, status int, err error) {
+	answer(w, status, "application/problem+json", problem{http.StatusText(status), status, err.Error()})
+}
+
+// challenge refuses a caller who has not proved who it is.
+func challenge(w http.ResponseWriter, err error) {
+	if errors.Is(err, errTooMany) {
+		w.Header().Set("Retry-After", "60")
+		refuse(w, http.StatusTooManyRequests, err)
+		return
+	}
+	w.Header().Set("WWW-Authenticate", proofHeader)
+	refuse(w, http.StatusUnauthorized, err)
+}
+
+func answer(w http.ResponseWriter, status int, mediaType string, body any) {
+	w.Header().Set("Content-Type", mediaType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	if data, err := strictjson.Marshal(body); err == nil {
+		_, _ = w.Write(data) // The caller has gone.
+	}
+}
