@@ -126,10 +126,8 @@ func (c *Client) Books(ctx context.Context, id uint64) (*contracts.Books, error)
 // Deliveries yields, in the order of the log, every sighting that names an
 // agreement, whoever logged it and whether or not it was billed. The times are the
 // ledger's, and a zero time sets no bound.
-func (c *Client) Deliveries(ctx context.Context, id uint64, since, until time.Time) iter.Seq2[Sighting, error] {
-	query := Filter{Since: since, Until: until}.values()
-	query.Set("agreement", fmt.Sprint(id))
-	return pages[Sighting](ctx, c, "/v1/sightings", query)
+func (c *Client) Deliveries(ctx context.Context, id uint64, since, until time.Time) iter.Seq2[Entry, error] {
+	return c.Query(ctx, Query{Kinds: []string{KindMessage}, Agreement: id, Since: since, Until: until})
 }
 
 // Accounts returns the caller's member's credits or, for an auditor, every member's.

@@ -28,59 +28,15 @@ type Filter struct {
 	Since, Until time.Time
 }
 
-func (f Filter) values() url.Values {
-	v := url.Values{}
-	for name, value := range map[string]string{"topic": f.Topic, "observer": f.Observer} {
-		if value != "" {
-			v.Set(name, value)
-		}
-	}
-	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
-		if !t.IsZero() {
-			v.Set(name, t.UTC().Format(time.RFC3339Nano))
-		}
-	}
-	return v
+func (f Filter) query(kinds ...string) Query {
+	return Query{Kinds: kinds, Topic: f.Topic, Observer: f.Observer, Since: f.Since, Until: f.Until}
 }
 
-// A Sighting is a message entry as a node reports it. [Client.ReceiptAt] proves it.
-type Sighting struct {
-	Index    uint64    `json:"index"`
-	Logged   time.Time `json:"logged" doc:"By the ledger's time"`
-	Seen     time.Time `json:"seen" doc:"By the observer's clock"`
-	Observer string    `json:"observer"`
-	Topic    string    `json:"topic"`
-	Digest   Digest    `json:"digest"`
-	Size     uint64    `json:"size"`
-	Standing string    `json:"standing" doc:"Of the key when the entry was logged, or unsigned"`
-
-	Key pki.KeyID `json:"key,omitzero"`
-	Run pki.RunID `json:"run,omitzero"`
-	Seq uint64    `json:"seq,omitempty"`
-
-	BrokerUser   string `json:"broker_user,omitempty"`
-	Vhost        string `json:"vhost,omitempty"`
-	Queue        string `json:"queue,omitempty"`
-	Delivery     bool   `json:"delivery,omitempty"`
-	Redelivered  bool   `json:"redelivered,omitempty"`
-	Conversation string `json:"conversation,omitempty"`
-	DerivedFrom  Digest `json:"derived_from,omitzero"`
-	Secret       string `json:"secret,omitempty" doc:"The id of the secret that conceals the digest or part of the topic"`
-
-	Agreement uint64 `json:"agreement,omitempty"`
-	DataType  string `json:"data_type,omitempty"`
-	Number    uint64 `json:"number,omitempty" doc:"Of the delivery, under the agreement"`
-}
-
-// A Notice is an observer's record of its own start, stop or possible loss.
-type Notice struct {
-	Index    uint64    `json:"index"`
-	Logged   time.Time `json:"logged"`
-	Seen     time.Time `json:"seen"`
-	Observer string    `json:"observer"`
-	Event    string    `json:"event"`
-	Detail   string    `json:"detail,omitempty"`
-}
+// Sighting and Notice are entries of those kinds.
+type (
+	Sighting = Entry
+	Notice   = Entry
+)
 
 // A Stream is what one observer logged of one publisher's run on one topic.
 type Stream struct {
@@ -124,27 +80,27 @@ type Comparison struct {
 
 // A Side is one observer's part in a comparison.
 type Side struct {
-	Observer  string     `json:"observer"`
-	Seen      uint64     `json:"seen" doc:"Its sightings in the window"`
-	Unmatched uint64     `json:"unmatched" doc:"How many of them the other observer lacks"`
-	Examples  []Sighting `json:"examples,omitempty" doc:"The first sighting of up to 100 such messages"`
+	Observer  string  `json:"observer"`
+	Seen      uint64  `json:"seen" doc:"Its sightings in the window"`
+	Unmatched uint64  `json:"unmatched" doc:"How many of them the other observer lacks"`
+	Examples  []Entry `json:"examples,omitempty" doc:"The first sighting of up to 100 such messages"`
 }
 
-// Sightings yields message entries in log order, fetching a page at a time.
-func (c *Client) Sightings(ctx context.Context, f Filter) iter.Seq2[Sighting, error] {
-	return pages[Sighting](ctx, c, "/v1/sightings", f.values())
+// Sightings is [Client.Query] for messages.
+func (c *Client) Sightings(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
+	return c.Query(ctx, f.query(KindMessage))
 }
 
 // SightingsOf is like Sightings for the messages that have one digest.
-func (c *Client) SightingsOf(ctx context.Context, digest Digest, f Filter) iter.Seq2[Sighting, error] {
-	query := f.values()
-	query.Set("digest", digest.String())
-	return pages[Sighting](ctx, c, "/v1/sightings", query)
+func (c *Client) SightingsOf(ctx context.Context, digest Digest, f Filter) iter.Seq2[Entry, error] {
+	q := f.query()
+	q.Digest = digest
+	return c.Query(ctx, q)
 }
 
-// Notices yields observers' notices in log order.
-func (c *Client) Notices(ctx context.Context, f Filter) iter.Seq2[Notice, error] {
-	return pages[Notice](ctx, c, "/v1/notices", f.values())
+// Notices is [Client.Query] for observers' notices.
+func (c *Client) Notices(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
+	return c.Query(ctx, f.query(KindNotice))
 }
 
 // maxConversation bounds what Conversation holds in memory.
@@ -152,17 +108,17 @@ const maxConversation = 100_000
 
 // Conversation returns, in log order, every sighting that carries a
 // conversation's id and that the caller may see.
-func (c *Client) Conversation(ctx context.Context, id string) ([]Sighting, error) {
+func (c *Client) Conversation(ctx context.Context, id string) ([]Entry, error) {
 	if id == "" {
 		return nil, errors.New("the conversation's id is empty")
 	}
-	all := []Sighting{}
-	for s, err := range pages[Sighting](ctx, c, "/v1/sightings", url.Values{"conversation": {id}}) {
+	all := []Entry{}
+	for s, err := range c.Query(ctx, Query{Conversation: id}) {
 		if err != nil {
 			return nil, err
 		}
 		if all = append(all, s); len(all) > maxConversation {
-			return nil, fmt.Errorf("the conversation has more than %d sightings; page through /v1/sightings", maxConversation)
+			return nil, fmt.Errorf("the conversation has more than %d sightings; use a query", maxConversation)
 		}
 	}
 	return all, nil
@@ -171,13 +127,13 @@ func (c *Client) Conversation(ctx context.Context, id string) ([]Sighting, error
 // Gaps reports on the sequence numbers of signed messages, for every stream that
 // the filter selects. Only keys in good standing count, and deliveries do not.
 func (c *Client) Gaps(ctx context.Context, f Filter) ([]Stream, error) {
-	return list[Stream](ctx, c, scanning, request{path: "/v1/gaps", query: f.values()})
+	return list[Stream](ctx, c, scanning, request{path: "/v1/gaps", query: f.query().Values()})
 }
 
 // Compare reports what each of two observers logged that the other did not.
 // The filter's Observer must be empty.
 func (c *Client) Compare(ctx context.Context, a, b string, f Filter) (*Comparison, error) {
-	query := f.values()
+	query := f.query().Values()
 	query.Set("a", a)
 	query.Set("b", b)
 	return get[Comparison](ctx, c, scanning, request{path: "/v1/compare", query: query})

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,8 +31,6 @@ type KeyChange struct {
 }
 
 const (
-	// maxSilence is how long a stream may go without an event.
-	maxSilence = 10 * wire.Heartbeat
 	// maxStall is how long a node may repeat one checkpoint before another node
 	// is tried. Validators renew their signatures while idle, so the node is cut
 	// off or the ledger has stopped.
@@ -46,7 +42,6 @@ const (
 )
 
 var (
-	errSilent  = errors.New("the stream of key changes has gone silent")
 	errStalled = errors.New("the node's checkpoint is no longer being renewed")
 	errLagging = errors.New("the node is far behind the ledger, or this machine's clock is ahead")
 )
@@ -108,34 +103,19 @@ func (w *watch) lose(n *node, cause error) {
 
 // follow reads one node's stream until it ends.
 func (w *watch) follow(ctx context.Context, n *node) (heard bool, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
-	defer watchdog.Stop()
 	query := url.Values{"from": {strconv.FormatUint(w.size, 10)}}
 	if w.agreements {
 		query.Set("agreements", "true")
 	}
-	body, err := w.client.open(ctx, n, request{path: "/v1/key-changes", query: query})
-	if err != nil {
-		return false, err
-	}
-	defer body.Close()
 	from := &heads{client: w.client, node: n, trust: w.client.trust}
-	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, 1<<20)
-	for lines.Scan() {
-		data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
-		if !ok {
-			continue
-		}
-		watchdog.Reset(maxSilence)
-		if err := w.deliver(ctx, from, data); err != nil {
-			return heard, err
-		}
-		heard = true
-	}
-	return heard, lines.Err()
+	err = w.client.events(ctx, n, request{path: "/v1/key-changes", query: query}, func(ctx context.Context, data []byte) error {
+		ctx, cancel := context.WithTimeout(ctx, maxSilence)
+		defer cancel()
+		err := w.deliver(ctx, from, data)
+		heard = heard || err == nil
+		return err
+	})
+	return heard, err
 }
 
 func (w *watch) deliver(ctx context.Context, from *heads, data []byte) error {

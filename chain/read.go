@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"sort"
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -21,15 +20,6 @@ var (
 	ErrNotFound = store.ErrRange
 	// ErrRebuilding means that the index cannot answer until it has been rebuilt.
 	ErrRebuilding = search.ErrRebuilding
-)
-
-type (
-	// A Query selects entries for [Node.Find] by one of Digest, Conversation,
-	// Notices and Statements. Signature and Topic narrow it, and From is the first
-	// index to consider.
-	Query = search.Query
-	// Logged is an encoded entry and its index. Bytes must not be changed.
-	Logged = search.Logged
 )
 
 // View calls f with the state as of the newest commit. If reading it fails, that
@@ -184,32 +174,4 @@ func (n *Node) Entries(from, to uint64) iter.Seq2[Logged, error] {
 			index++
 		}
 	}
-}
-
-// IndexAt returns the index of the first entry logged at or after t, or the newest
-// checkpoint's size if there is none.
-func (n *Node) IndexAt(t time.Time) (uint64, error) {
-	var failure error
-	index := sort.Search(int(n.checkpoints.Best().Size), func(i int) bool {
-		encoded, err := n.log.Entry(uint64(i))
-		if err != nil {
-			failure = err
-		}
-		_, at := entry.Peek(encoded)
-		return !at.Before(t)
-	})
-	return uint64(index), readError(failure)
-}
-
-// Find yields the entries under the newest checkpoint that the query selects, in
-// order. An error is the last thing that it yields.
-func (n *Node) Find(q Query) iter.Seq2[Logged, error] {
-	c, err := n.Checkpoint()
-	if n.ctx.Err() != nil {
-		err = ErrStopped
-	}
-	if err != nil {
-		return func(yield func(Logged, error) bool) { yield(Logged{}, err) }
-	}
-	return n.index.Find(q, c.Size)
 }

@@ -27,6 +27,13 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 	offer := must(r.as("factory").Offer(ctx, binTerms("carrier")))
 	contract := r.openContract("factory", "carrier")
 	must(r.as("factory").Submit(ctx, contracts.RegisterAsset{Asset: "factory/pallet"}))
+	group := contracts.SealScope{Group: "g"}
+	for _, body := range []contracts.Body{
+		contracts.PublishPolicy{Name: "own", Source: "package x"}, contracts.PublishAuthority{Parameters: []byte{1}},
+		contracts.TurnEpoch{SealScope: group, Epoch: 1}, contracts.PublishDataKey{ID: contracts.DataKeyID{1}, SealScope: group, Epoch: 1, Wrapped: []byte{1}},
+	} {
+		must(r.as("factory").Submit(ctx, body))
+	}
 	proposal := r.pass(contracts.Change{Suspend: "carrier"})
 	message := r.log(r.as("factory"), seen("factory/line", []byte("x")))[0]
 	digest := fmt.Appendf(nil, `{"digest":"%x"}`, sha256.Sum256([]byte("x")))
@@ -76,8 +83,9 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"agreement":    {path: fmt.Sprint("/v1/agreements/", offer), want: "uuuunnyyy"},
 		"books":        {path: fmt.Sprint("/v1/agreements/", offer, "/books"), want: "uuuunnyyy"},
 		"accounts":     {path: "/v1/accounts", want: members},
-		"sightings":    {path: "/v1/sightings", want: members},
-		"notices":      {path: "/v1/notices", want: members},
+		"entries":      {path: "/v1/entries", want: members},
+		"entry-stream": {path: "/v1/entries/stream", want: members},
+		"counts":       {path: "/v1/counts", want: members},
 		"gaps":         {path: "/v1/gaps", want: members},
 		"compare":      {path: "/v1/compare?a=factory&b=recycler", want: members},
 		"trust":        {path: "/v1/trust", want: members},
@@ -100,6 +108,19 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"asset-events":    {path: "/v1/asset/events?id=factory/pallet", want: parties},
 		"custody":         {path: "/v1/asset/custody?id=factory/pallet", want: parties},
 
+		"policies":       {path: "/v1/policies", want: members},
+		"policy-history": {path: "/v1/policies/own?owner=factory", want: parties},
+		"contexts":       {path: "/v1/contexts/factory", want: members},
+		"authority":      {path: "/v1/sealing/factory/authority", want: members},
+		"data-key":       {path: "/v1/sealing/factory/data-keys/01000000000000000000000000000000", want: members},
+		"recipients":     {path: "/v1/recipients?member=factory", want: members},
+		"epoch":          {path: "/v1/sealing/factory/epoch?group=g", want: members},
+		"issued-keys":    {path: "/v1/sealing/factory/issued-keys?group=g&epoch=1", want: members},
+		"issued-key":     {path: "/v1/sealing/factory/issued-keys/" + press.ID().String() + "?group=g&epoch=1", want: "uuuunnnnn"},
+
+		"console-link": {path: "/v1/console-links", want: members, body: func(key *pki.Signer) []byte {
+			return []byte(must(key.SignToken(api.TypeConsole, must(json.Marshal(r.claims())))))
+		}},
 		"submit-statement": {path: "/v1/statements", want: members, body: func(key *pki.Signer) []byte {
 			return r.statement(key, contracts.Erase{Secret: entry.NewSecret().ID()})
 		}},
@@ -278,8 +299,8 @@ func TestBadRequestsAreNamed(t *testing.T) {
 		{"/v1/receipts/18446744073709551615", "", "bad-request", "index"},
 		{"/v1/keys/abc", "", "bad-request", "id"},
 		{"/v1/jwks/factory/nobody", "", "not-found", "factory/nobody"},
-		{"/v1/sightings?topik=a", "", "bad-request", "topik"},
-		{"/v1/sightings?topic=a/%23/b", "", "bad-request", "last level"},
+		{"/v1/entries?topik=a", "", "bad-request", "topik"},
+		{"/v1/entries?topic=a/%23/b", "", "bad-request", "last level"},
 		{"/v1/gaps?since=yesterday", "", "bad-request", "since"},
 		{"/v1/gaps?since=2030-01-01T00:00:00Z&until=2020-01-01T00:00:00Z", "", "bad-request", "before"},
 		{"/v1/compare?a=factory&b=factory", "", "bad-request", "different"},

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
-	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
@@ -96,38 +95,4 @@ func (a *API) addAgreements(event *wire.KeyEvent, c *call, from uint64) {
 		return nil
 	})
 	event.All = event.All || err != nil
-}
-
-// seesAgreement reports whether the caller may see the entries under an agreement.
-// Answers to an open offer are for its provider alone, not for all who could answer.
-func (v *viewer) seesAgreement(id uint64) (sees bool, err error) {
-	sees, known := v.agreements[id]
-	if known || id == 0 {
-		return sees, nil
-	}
-	err = v.node.View(func(state contracts.View) error {
-		a, exists := state.Agreement(id)
-		sees = exists && state.MaySee(a, v.caller) && (a.Consumer != "" || a.Provider == v.member)
-		return nil
-	})
-	v.agreements[id] = sees
-	return sees, err
-}
-
-// seesStep reports whether a statement is a step of an agreement that the caller may see.
-func (v *viewer) seesStep(s *entry.Statement) (sees bool, err error) {
-	said, readErr := contracts.ReadStatement(s.JWS)
-	if readErr != nil || s.Outcome != uint16(contracts.OK) {
-		return false, readErr
-	}
-	offer, isOffer := said.Body.(contracts.Offer)
-	if !isOffer {
-		id, _ := contracts.AgreementOf(said.Body)
-		return v.seesAgreement(id)
-	}
-	err = v.node.View(func(state contracts.View) error {
-		sees = state.MaySee(contracts.Agreement{Provider: offer.Terms.Provider(), Terms: offer.Terms}, v.caller)
-		return nil
-	})
-	return sees, err
 }

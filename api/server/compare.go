@@ -8,6 +8,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
@@ -53,12 +54,12 @@ func (a *API) compare(ctx context.Context, c *call, in *struct {
 	if in.A == in.B {
 		return nil, badRequest("name two different observers")
 	}
-	w := window{in.Since, in.Until}
-	inner, err := a.selection(c, entry.KindMessage, w, in.Topic, "")
+	w := Bounds{Since: in.Since, Until: in.Until}
+	inner, err := a.published(c, in.Topic, "", w)
 	if err != nil {
 		return nil, err
 	}
-	outer, err := a.selection(c, entry.KindMessage, w.widened(slack), in.Topic, "")
+	outer, err := a.published(c, in.Topic, "", widened(w, slack))
 	if err != nil {
 		return nil, err
 	}
@@ -75,14 +76,14 @@ func (a *API) compare(ctx context.Context, c *call, in *struct {
 			}
 		}
 		slices.Sort(lone)
-		if sides[i].Examples, err = a.sightingsAt(lone[:min(len(lone), maxExamples)]); err != nil {
+		if sides[i].Examples, err = a.describeAll(lone[:min(len(lone), maxExamples)]); err != nil {
 			return nil, err
 		}
 	}
 	return replyWith(api.Comparison{A: sides[0], B: sides[1]}), nil
 }
 
-func (w window) widened(by time.Duration) window {
+func widened(w Bounds, by time.Duration) Bounds {
 	if !w.Since.IsZero() {
 		w.Since = w.Since.Add(-by)
 	}
@@ -95,7 +96,7 @@ func (w window) widened(by time.Duration) window {
 // count tallies both observers' sightings by a hash of digest and topic.
 func count(ctx context.Context, sides *[2]api.Side, inner, outer *selection) (map[[32]byte][2]tally, error) {
 	tallies := map[[32]byte][2]tally{}
-	return tallies, outer.each(ctx, outer.from, outer.to, func(index uint64, e *entry.Entry) error {
+	return tallies, outer.eachPublished(ctx, func(f *chain.Facts, e *entry.Entry) error {
 		side, ok := sideOf(sides, e.Observer)
 		if !ok {
 			return nil
@@ -104,10 +105,10 @@ func count(ctx context.Context, sides *[2]api.Side, inner, outer *selection) (ma
 		both := tallies[id]
 		t := &both[side]
 		t.all++
-		if inner.from <= index && index < inner.to {
+		if inner.span.From <= f.Index && f.Index < inner.span.To {
 			sides[side].Seen++
 			if t.first == 0 {
-				t.first = index
+				t.first = f.Index
 			}
 			if !e.Message.Redelivered {
 				t.firm++
@@ -129,18 +130,15 @@ func sideOf(sides *[2]api.Side, observer string) (int, bool) {
 	return side, side >= 0
 }
 
-func (a *API) sightingsAt(indexes []uint64) ([]api.Sighting, error) {
-	var all []api.Sighting
-	for _, index := range indexes {
-		for logged, err := range a.node.Entries(index, index+1) {
-			if err != nil {
-				return nil, err
-			}
-			e, err := entry.Parse(logged.Bytes)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, sightingOf(index, e))
+func (a *API) describeAll(indexes []uint64) ([]api.Entry, error) {
+	all := make([]api.Entry, len(indexes))
+	for i, index := range indexes {
+		f, err := factsAt(a.node, index)
+		if err == nil {
+			all[i], err = describe(&f)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	return all, nil

@@ -6,7 +6,6 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
-	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 )
 
@@ -122,28 +121,5 @@ func (a *API) dryRun(_ context.Context, c *call, in *struct{ Body wire.DryRun })
 			}
 		}
 		return replyWith(*p), nil
-	})
-}
-
-// shared reports whether an entry is a statement that took effect on a contract or
-// an asset that the caller may read.
-func (a *API) shared(c *call, index uint64, encoded []byte) (bool, error) {
-	e, err := entry.Parse(encoded)
-	if err != nil || e.Statement == nil || e.Statement.Outcome != uint16(contracts.OK) {
-		return false, err
-	}
-	said, err := contracts.ReadStatement(e.Statement.JWS)
-	if err != nil {
-		return false, err
-	}
-	return view(a, func(v contracts.View) (bool, error) {
-		switch body := said.Body.(type) {
-		case contracts.ContractBody:
-			return v.IsContractParty(c.Member, body.ContractID(index)), nil
-		case contracts.AssetBody:
-			asset, _ := v.Asset(body.AssetID())
-			return asset.Concerns(c.Member, a.node.Now()), nil
-		}
-		return false, nil
 	})
 }

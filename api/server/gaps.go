@@ -8,6 +8,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/pki"
 )
@@ -37,13 +38,13 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 	Since    time.Time `query:"since" doc:"By the ledger's time"`
 	Until    time.Time `query:"until" doc:"Not included"`
 }) (*reply[wire.List[api.Stream]], error) {
-	s, err := a.selection(c, entry.KindMessage, window{in.Since, in.Until}, in.Topic, in.Observer)
+	s, err := a.published(c, in.Topic, in.Observer, Bounds{Since: in.Since, Until: in.Until})
 	if err != nil {
 		return nil, err
 	}
 	byID, runs := map[streamID]*sequence{}, 0
 	var inOrder []*sequence
-	err = s.each(ctx, s.from, s.to, func(_ uint64, e *entry.Entry) error {
+	err = s.eachPublished(ctx, func(f *chain.Facts, e *entry.Entry) error {
 		// Anyone can write a header, so a false one neither fills a gap nor starts a stream.
 		if e.Standing != entry.Good || e.Message.Checked == entry.CheckedFalse {
 			return nil
@@ -52,7 +53,7 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 		id := streamID{e.Observer, m.Topic, m.Signature.Key, m.Signature.Run}
 		seq := byID[id]
 		if seq == nil {
-			seq = &sequence{stream: api.Stream{Observer: id.observer, Key: id.key, Run: id.run, Topic: id.topic}}
+			seq = &sequence{stream: api.Stream{Observer: id.observer, Subject: f.Signer, Key: id.key, Run: id.run, Topic: id.topic}}
 			byID[id], inOrder = seq, append(inOrder, seq)
 		}
 		if m.Checked == entry.Unchecked {
@@ -68,10 +69,7 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 	}
 	streams := make([]api.Stream, len(inOrder))
 	for i, seq := range inOrder {
-		streams[i] = seq.report(s.from == 0)
-		if streams[i].Subject, err = s.holder(seq.stream.Key); err != nil {
-			return nil, err
-		}
+		streams[i] = seq.report(s.span.From == 0)
 	}
 	return listOf(streams), nil
 }

@@ -24,6 +24,8 @@ type call struct {
 	expires   time.Time
 	allowance allowance
 	request   *http.Request
+	// session is set if the call is from the console. Key may then be nil.
+	session *session
 }
 
 type callKey struct{}
@@ -61,6 +63,9 @@ func (a *API) admit(r route, req *http.Request) (c *call, leave func(), err erro
 			err = behind
 		}
 		return nil, leave, unauthorised(err)
+	}
+	if c.session != nil && !r.openToSessions() {
+		return nil, leave, forbidden("a console session may only read; this route needs a key")
 	}
 	weight := req.ContentLength
 	if weight > r.maxBody {
@@ -136,7 +141,7 @@ func (a *API) awaitSize(req *http.Request, c *call) error {
 		return err
 	}
 	// The caller may be expecting a change to its own key.
-	c.Caller, err = a.caller(c.Key.ID())
+	c.Caller, err = a.recheck(c)
 	return unauthorised(err)
 }
 

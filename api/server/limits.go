@@ -103,7 +103,7 @@ func newAllowances(limits Limits) *allowances {
 // of returns what a call is charged to. An admin key's statements are shared out
 // by address, because every node that the key has called holds a token of its.
 func (all *allowances) of(r route, c *call) allowance {
-	key := "key " + c.Key.ID().String()
+	key := c.credential()
 	whole, share, q := c.Member, key, all.member
 	if r.urgent && c.Admin {
 		whole, q = "admin "+key, all.admin

@@ -39,10 +39,11 @@ func (a *API) receiptAt(_ context.Context, c *call, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	visible, err := a.viewer(c).sees(r.Entry)
-	if !visible && err == nil {
-		visible, err = a.shared(c, r.Index, r.Entry)
+	facts, err := a.node.Facts(chain.Logged{Index: r.Index, Bytes: r.Entry})
+	if err != nil {
+		return nil, err
 	}
+	visible, err := a.viewer(c).sees(&facts)
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ func view[T any](a *API, f func(contracts.View) (T, error)) (result T, err error
 
 func (a *API) self(_ context.Context, c *call, _ *none) (*reply[api.Caller], error) {
 	return replyWith(api.Caller{
-		Key: c.Key.ID(), Subject: c.Subject, Member: c.Member,
+		Key: c.keyID(), Subject: c.Subject, Member: c.Member,
 		Admin: c.Admin, Signs: c.Signs, Auditor: c.Auditor, Scope: c.Scope,
 	}), nil
 }

@@ -73,6 +73,10 @@ func (a *API) addRoutes() {
 	add(a, route{id: "proposal", method: get, path: "/v1/proposals/{id}", access: callers,
 		summary: "One proposal"}, a.proposal)
 	a.addAgreementRoutes()
+	a.addPolicyRoutes()
+	a.addContextRoutes()
+	a.addSealingRoutes()
+	a.addRecipientRoutes()
 
 	add(a, route{id: "templates", method: get, path: "/v1/templates", access: callers,
 		summary: "Every contract template, without its source"}, a.listTemplates)
@@ -101,10 +105,7 @@ func (a *API) addRoutes() {
 	add(a, route{id: "custody", method: get, path: "/v1/asset/custody", access: callers, scans: true,
 		summary: "An asset's registration, changes of holder and retirement"}, a.custody)
 
-	add(a, route{id: "sightings", method: get, path: "/v1/sightings", access: callers, scans: true,
-		summary: "Message entries that the caller is party to"}, a.sightings)
-	add(a, route{id: "notices", method: get, path: "/v1/notices", access: callers, scans: true,
-		summary: "Observers' starts, stops and possible losses"}, a.notices)
+	a.addQueryRoutes()
 	add(a, route{id: "gaps", method: get, path: "/v1/gaps", access: callers, heavy: true,
 		summary: "Missing and repeated sequence numbers"}, a.gaps)
 	add(a, route{id: "compare", method: get, path: "/v1/compare", access: callers, heavy: true,

@@ -28,6 +28,8 @@ type Options struct {
 	Limits Limits
 	// Logger receives the node's own failures. Nil discards them.
 	Logger *slog.Logger
+	// Console sets up the web console under /console/.
+	Console ConsoleOptions
 }
 
 // An API is the [http.Handler] of one node. Serve it with a [Listener], which
@@ -44,6 +46,8 @@ type API struct {
 	verifier atomic.Pointer[receipt.Verifier]
 	// levelAt is when the node was last found not to be catching up.
 	levelAt atomic.Pointer[time.Time]
+	// links and sessions are the secrets that sign a browser in and keep it so.
+	links, sessions secrets
 }
 
 // New returns the API of a running node.
@@ -57,6 +61,7 @@ func New(node *chain.Node, opts Options) *API {
 	}
 	a.huma = humago.New(restMux{a.mux}, humaConfig())
 	a.addRoutes()
+	a.addConsole(opts.Console)
 	a.mux.HandleFunc("/", a.noRoute)
 	return a
 }

@@ -15,13 +15,14 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/jwt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
 const (
 	// leeway allows for the caller's clock, either way.
-	leeway = time.Minute
+	leeway = jwt.Leeway
 	// maxToken has room for the signature of the largest RSA key.
 	maxToken = 8 << 10
 	// maxPendingTokens bounds the new tokens from one address that await their check.
@@ -81,6 +82,9 @@ func badToken(format string, args ...any) error {
 }
 
 func (a *API) authenticate(req *http.Request) (*call, error) {
+	if hash, ok := presentedSession(req); ok {
+		return a.resume(req, hash)
+	}
 	scheme, compact, _ := strings.Cut(req.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") || len(compact) > maxToken {
 		return nil, badToken("send an access token of at most %d bytes as Authorization: Bearer; docs/api.md says how to make one", maxToken)
@@ -144,32 +148,17 @@ func (a *API) checkToken(req *http.Request, compact string) (grant, error) {
 }
 
 func (a *API) readClaims(token *pki.Token) (grant, error) {
-	// RFC 7519 allows fractions of a second, and an audience in a list.
-	var claims struct {
-		Audience  any     `json:"aud"`
-		Issued    float64 `json:"iat"`
-		NotBefore float64 `json:"nbf"`
-		Expires   float64 `json:"exp"`
-	}
+	var claims jwt.Claims
 	if err := strictjson.UnmarshalOpen(token.Payload, &claims); err != nil {
 		return grant{}, badToken("the access token's claims: %v", err)
 	}
-	if list, ok := claims.Audience.([]any); ok && len(list) == 1 {
-		claims.Audience = list[0]
-	}
-	const year10000 = 253402300800
-	switch audience, _ := claims.Audience.(string); {
-	case audience != a.ledger:
+	if claims.For() != a.ledger {
 		return grant{}, &contracts.Refusal{Code: contracts.CodeWrongLedger,
 			Reason: "the access token's aud is not this ledger's name; check the trust file and the node's URL"}
-	case claims.Issued <= 0 || claims.Expires <= 0 || max(claims.Issued, claims.NotBefore, claims.Expires) >= year10000:
-		return grant{}, badToken("the access token needs iat and exp, in seconds since 1970")
-	case claims.Expires <= claims.Issued || claims.Expires-claims.Issued >= wire.MaxTokenLife.Seconds()+1:
-		return grant{}, badToken("the access token's exp must be after its iat, by at most %.0f seconds", wire.MaxTokenLife.Seconds())
 	}
-	return grant{
-		key:   token.Key,
-		from:  time.Unix(int64(max(claims.Issued, claims.NotBefore)), 0).Add(-leeway),
-		until: time.Unix(int64(claims.Expires), 0).Add(leeway),
-	}, nil
+	from, until, err := claims.Period(wire.MaxTokenLife)
+	if err != nil {
+		return grant{}, badToken("the access token: %v", err)
+	}
+	return grant{key: token.Key, from: from.Add(-leeway), until: until.Add(leeway)}, nil
 }

@@ -3,14 +3,10 @@ package server
 import (
 	"context"
 	"errors"
-	"iter"
 	"net/http"
 	"net/netip"
 	"testing"
 	"testing/synctest"
-
-	"github.com/counterfoil/counterfoil/chain"
-	"github.com/counterfoil/counterfoil/chain/entry"
 )
 
 func TestOneAddressCannotFillTheTokenQueue(t *testing.T) {
@@ -67,14 +63,4 @@ func TestScansTakeTurns(t *testing.T) {
 			t.Errorf("three keys of one member ran %v scans", got)
 		}
 	})
-}
-
-func TestAPageStopsWhenItsCallerLeaves(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	var one iter.Seq2[chain.Logged, error] = func(yield func(chain.Logged, error) bool) { yield(chain.Logged{}, nil) }
-	_, err := page(ctx, &selection{}, one, 1, func(uint64, *entry.Entry) (int, bool) { return 0, true })
-	if !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
-	}
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -52,15 +51,13 @@ func (a *API) pushChanges(ctx context.Context, w io.Writer, c *call, from uint64
 			if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil {
 				return err
 			}
-			if _, err := a.caller(c.Key.ID()); err != nil {
+			if _, err := a.recheck(c); err != nil {
 				return err
 			}
 			due = time.Now().Add(wire.Heartbeat)
 		}
-		beat, cancel := context.WithDeadline(ctx, due)
-		_, err := a.node.Await(beat, from+1)
-		cancel()
-		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		err := a.awaitGrowth(ctx, from, due)
+		if err != nil {
 			return err
 		}
 		if head, err = a.node.Checkpoint(); err != nil {
@@ -114,7 +111,7 @@ func addChange(event *wire.KeyEvent, encoded []byte) bool {
 	case contracts.RevokeKey:
 		event.Keys = append(event.Keys, body.Key)
 	case contracts.ContractBody, contracts.AssetBody, contracts.Rate:
-	case contracts.Erase, contracts.LogBatch:
+	case contracts.Erase, contracts.LogBatch, contracts.PinContext, contracts.PublishPolicy, contracts.PublishDataKey:
 	default:
 		_, ofAgreement := contracts.AgreementOf(body)
 		return ofAgreement

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -179,6 +180,34 @@ func (x *Index) Lookup(key, from uint64) iter.Seq2[Record, error] {
 				if !yield(item{key, value}.record(), nil) {
 					return
 				}
+			}
+		}
+	}
+}
+
+// LookupBack is like Lookup for the records before an entry, in the reverse order.
+func (x *Index) LookupBack(key, before uint64) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		runs, chains, err := x.sources(key)
+		if err != nil {
+			yield(Record{}, err)
+			return
+		}
+		defer release(runs)
+		if before == 0 {
+			return
+		}
+		last := item{key, min(before-1, MaxIndex)<<tagBits | MaxTag}
+		for _, c := range slices.Backward(chains[:]) {
+			for _, value := range slices.Backward(c.values(item{key, 0})) {
+				if value <= last.value && !yield(item{key, value}.record(), nil) {
+					return
+				}
+			}
+		}
+		for i, r := range slices.Backward(runs) {
+			if (i == 0 || runs[i-1].covered < before) && !r.lookupBack(last, yield) {
+				return
 			}
 		}
 	}

@@ -15,10 +15,11 @@ import (
 
 // The manifest file is the magic line, the size covered, four integers for each
 // run (id, items, covered, tier) and a CRC-32C of all that. Integers are
-// little-endian and, but for the checksum, of eight bytes.
+// little-endian and, but for the checksum, of eight bytes. The magic line's number
+// also rises when the caller's keys change, so that an older index is built again.
 const (
 	manifestFile  = "MANIFEST"
-	manifestMagic = "counterfoil index 1\n"
+	manifestMagic = "counterfoil index 2\n"
 	runInfoSize   = 32
 	maxManifest   = 1 << 20
 )

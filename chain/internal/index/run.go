@@ -217,3 +217,33 @@ func (r *run) lookup(first item, yield func(Record, error) bool) bool {
 	}
 	return true
 }
+
+// lookupBack is like lookup for the records from last backward.
+func (r *run) lookupBack(last item, yield func(Record, error) bool) bool {
+	n, err := r.seek(last)
+	if err != nil {
+		yield(Record{}, err)
+		return false
+	}
+	buf := leafPool.Get().(*[blockSize]byte)
+	defer leafPool.Put(buf)
+	leaves, b := r.levels[0], block(buf[:])
+	// The next leaf may begin with last itself.
+	for n = min(n+1, leaves.blocks()-1); n >= 0; n-- {
+		if err := r.read(b, n); err != nil {
+			yield(Record{}, err)
+			return false
+		}
+		after := sort.Search(leaves.count(n), func(i int) bool { return last.less(b.item(i)) })
+		for i := after - 1; i >= 0; i-- {
+			it := b.item(i)
+			if it.key != last.key {
+				return true
+			}
+			if !yield(it.record(), nil) {
+				return false
+			}
+		}
+	}
+	return true
+}

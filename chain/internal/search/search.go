@@ -1,23 +1,30 @@
 // Package search decides what the index holds for each entry, keeps it level with
 // the log, and checks each entry that it leads to.
+//
+// What nearly every entry has its own of, such as a digest, gets a record for each
+// entry. What many share, such as a topic, gets one for each stretch of the log.
 package search
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"iter"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/internal/index"
+	"github.com/counterfoil/counterfoil/chain/internal/match"
 	"github.com/counterfoil/counterfoil/chain/internal/store"
+	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/pki"
 )
 
 // What a key is a key of. Keys are hashed, digests included, so that nobody can
@@ -26,14 +33,17 @@ const (
 	byDigest       = 'd'
 	bySignature    = 's'
 	byConversation = 'c'
-	allNotices     = 'n'
+	byDerivedFrom  = 'f'
+	byClass        = 'k'
+	allSamples     = 'm'
 	allStatements  = 't'
 )
 
+// key clears the lowest bit, so that no [term] can be made to equal it.
 func key(label byte, first, second []byte) uint64 {
 	var small [160]byte
 	sum := sha256.Sum256(append(append(append(small[:0], label), first...), second...))
-	return binary.BigEndian.Uint64(sum[:])
+	return binary.BigEndian.Uint64(sum[:]) &^ 1
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -58,12 +68,17 @@ func (r *Records) Add(at uint64, encoded []byte) {
 	if last := len(*r) - 1; last >= 0 && (*r)[last].Key == statementsKey && (*r)[last].Index == at-1 {
 		*r = (*r)[:last]
 	}
-	if claim.Kind() == entry.KindNotice {
-		put(key(allNotices, nil, nil), 0)
+	if claim.Kind() != entry.KindMessage {
 		return
 	}
 	digest, topic := claim.Digest(), tag(claim.Topic())
 	put(key(byDigest, digest[:], nil), topic)
+	if canonical := claim.Canonical(); canonical != nil && [32]byte(canonical) != digest {
+		put(key(byDigest, canonical, nil), topic)
+	}
+	if source := claim.DerivedFrom(); source != nil {
+		put(key(byDerivedFrom, source, nil), topic)
+	}
 	if signature := claim.Signature(); signature != nil {
 		put(key(bySignature, digest[:], signature), topic)
 	}
@@ -85,13 +100,50 @@ type Index struct {
 	// writing keeps a rebuild and the commit path from adding the same entries.
 	writing sync.Mutex
 	behind  chan struct{}
+	holders *lru.Cache[pki.KeyID, string]
+
+	// open is the stretch that is being filled, and covered the size of the log that
+	// can be searched. resets counts the times that the index was emptied.
+	open            atomic.Pointer[stretch]
+	covered, resets atomic.Uint64
 }
+
+// The index goes by the facts of package match.
+type (
+	Facts  = match.Facts
+	Filter = match.Filter
+	Logged = match.Logged
+)
+
+// Facts reads an entry of the log.
+func (x *Index) Facts(l Logged) (Facts, error) { return match.Read(l, x.holder) }
+
+// holder returns the subject of a registered key, which never changes.
+func (x *Index) holder(id pki.KeyID) (string, error) {
+	if subject, known := x.holders.Get(id); known {
+		return subject, nil
+	}
+	state := x.log.Snapshot()
+	defer state.Close()
+	key, registered := contracts.View{State: state}.Key(id)
+	if err := state.Err(); err != nil {
+		return "", err
+	}
+	if !registered {
+		return "", fmt.Errorf("an entry names key %s, which the state lacks", id)
+	}
+	x.holders.Add(id, key.Subject)
+	return key.Subject, nil
+}
+
+// knownHolders is how many keys' subjects stay in memory.
+const knownHolders = 1 << 15
 
 // Open opens the index in dir, and adds what a crash or damage has taken from it.
 func Open(dir string, log *store.Store, logger *slog.Logger) (*Index, error) {
 	runs, err := index.Open(dir)
 	if errors.Is(err, index.ErrDamaged) {
-		logger.Warn("the index is damaged; rebuilding it", "error", err)
+		logger.Warn("the index is damaged or of an older layout; rebuilding it", "error", err)
 		if err = os.RemoveAll(dir); err == nil {
 			runs, err = index.Open(dir)
 		}
@@ -100,8 +152,14 @@ func Open(dir string, log *store.Store, logger *slog.Logger) (*Index, error) {
 		return nil, err
 	}
 	x := &Index{log: log, runs: runs, logger: logger, behind: make(chan struct{}, 1)}
+	x.holders, _ = lru.New[pki.KeyID, string](knownHolders) // It fails only for a size below one.
 	if runs.Covered() > log.Head().Size {
 		err = runs.Reset()
+	}
+	if err == nil {
+		// The open stretch was only in memory.
+		x.open.Store(newStretch(runs.Covered()))
+		err = x.add(nil, runs.Covered())
 	}
 	if err == nil {
 		err = x.level(context.Background())
@@ -122,7 +180,28 @@ func (x *Index) Committed(records Records, from, size uint64) error {
 	if x.runs.Covered() != from {
 		return nil // a rebuild has them, or will reach them
 	}
-	return x.discardIfDamaged(x.runs.Add(records, size))
+	return x.discardIfDamaged(x.add(records, size))
+}
+
+// add takes the entries' own records up to an index, and those of the stretches that
+// they fill, in one step. So the runs never cover a full stretch without its records.
+func (x *Index) add(records Records, upTo uint64) error {
+	s := x.open.Load()
+	for {
+		if err := s.fill(x, upTo); err != nil {
+			return err
+		}
+		if upTo < s.end() {
+			break
+		}
+		records, s = s.appendRecords(records), newStretch(s.end())
+	}
+	if err := x.runs.Add(records, upTo); err != nil {
+		return err
+	}
+	x.open.Store(s)
+	x.covered.Store(upTo)
+	return nil
 }
 
 func (x *Index) discardIfDamaged(err error) error {
@@ -134,6 +213,9 @@ func (x *Index) discardIfDamaged(err error) error {
 	case x.behind <- struct{}{}:
 	default:
 	}
+	x.covered.Store(0)
+	x.open.Store(newStretch(0))
+	x.resets.Add(1)
 	return x.runs.Reset()
 }
 
@@ -184,103 +266,5 @@ func (x *Index) advance(stride uint64) (done bool, err error) {
 			break
 		}
 	}
-	return false, x.runs.Add(records, at)
-}
-
-// A Query selects entries by one of Digest, Conversation, Notices and Statements.
-type Query struct {
-	Digest *[32]byte
-	// Signature narrows Digest to the sightings that claim exactly this.
-	Signature *entry.Signature
-	// Topic narrows Digest or Conversation.
-	Topic        string
-	Conversation string
-	Notices      bool
-	// Statements selects all but those of accepted batches.
-	Statements bool
-	// From is the first index to consider.
-	From uint64
-}
-
-// Logged is an encoded entry and its place. Bytes must not be changed.
-type Logged struct {
-	Index uint64
-	Bytes []byte
-}
-
-// Find yields the entries below index size that the query selects, in order.
-func (x *Index) Find(q Query, size uint64) iter.Seq2[Logged, error] {
-	return func(yield func(Logged, error) bool) {
-		err := x.find(q, size, func(l Logged) bool { return yield(l, nil) })
-		if errors.Is(err, index.ErrDamaged) {
-			x.writing.Lock()
-			err = errors.Join(ErrRebuilding, x.discardIfDamaged(err))
-			x.writing.Unlock()
-		}
-		if err != nil {
-			yield(Logged{}, err)
-		}
-	}
-}
-
-func (x *Index) find(q Query, size uint64, yield func(Logged) bool) error {
-	wanted, matches, err := q.plan()
-	if err != nil {
-		return err
-	}
-	if x.runs.Covered() < size {
-		return ErrRebuilding
-	}
-	topic := tag([]byte(q.Topic))
-	for record, err := range x.runs.Lookup(wanted, q.From) {
-		if err != nil {
-			return err
-		}
-		if record.Index >= size {
-			break
-		}
-		if q.Topic != "" && record.Tag != topic {
-			continue
-		}
-		encoded, err := x.log.Entry(record.Index)
-		if err != nil {
-			return err
-		}
-		if matches(encoded) && !yield(Logged{record.Index, encoded}) {
-			return nil
-		}
-	}
-	// A rebuild that began meanwhile would have made "none" a lie.
-	if x.runs.Covered() < size {
-		return ErrRebuilding
-	}
-	return nil
-}
-
-func (q Query) plan() (wanted uint64, matches func([]byte) bool, err error) {
-	ofKind := func(want entry.Kind) func([]byte) bool {
-		return func(encoded []byte) bool { kind, _ := entry.Peek(encoded); return kind == want }
-	}
-	message := func(has func(entry.Encoded) bool) func([]byte) bool {
-		return func(encoded []byte) bool {
-			_, _, c := entry.Observed(encoded)
-			return c != nil && c.Kind() == entry.KindMessage && has(c) && (q.Topic == "" || string(c.Topic()) == q.Topic)
-		}
-	}
-	switch {
-	case q.Digest != nil && q.Signature != nil:
-		signature := q.Signature.Append(nil)
-		return key(bySignature, q.Digest[:], signature),
-			message(func(c entry.Encoded) bool { return c.Digest() == *q.Digest && bytes.Equal(c.Signature(), signature) }), nil
-	case q.Digest != nil:
-		return key(byDigest, q.Digest[:], nil), message(func(c entry.Encoded) bool { return c.Digest() == *q.Digest }), nil
-	case q.Conversation != "":
-		return key(byConversation, []byte(q.Conversation), nil),
-			message(func(c entry.Encoded) bool { return string(c.Conversation()) == q.Conversation }), nil
-	case q.Notices:
-		return key(allNotices, nil, nil), ofKind(entry.KindNotice), nil
-	case q.Statements:
-		return statementsKey, ofKind(entry.KindStatement), nil
-	}
-	return 0, nil, errors.New("the query selects nothing")
+	return false, x.add(records, at)
 }
