@@ -1,3 +1,5 @@
 package cli
 
-type relayCmd struct{}
+type relayCmd struct {
+	Try relayTryCmd `cmd:"" help:"Show what payload rules make of a message."`
+}

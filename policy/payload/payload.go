@@ -1,0 +1,142 @@
+// Package payload turns a JSON message into the view that a consumer has agreed to.
+//
+// Rules are the rules value of an agreement's terms, here in YAML:
+//
+//	when: temperature > 20
+//	keep: [city, temperature, altitude]
+//	replace: {city: {Istanbul: Turkey, "*": elsewhere}}
+//	seal: {altitude: "role:engineer"}
+//
+// They fail closed: a payload that a rule cannot read gives an error and no
+// result. The other party may have written them, so they reach nothing outside
+// the message, and the work on each message is counted and bounded.
+// docs/payload-rules.md is the reference.
+package payload
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Limits, in bytes.
+const (
+	MaxPayload = 1 << 20
+	MaxResult  = 4 << 20
+)
+
+// Rules are compiled rules. They are safe for concurrent use.
+type Rules struct {
+	rules    []rule
+	policies []string
+	warnings []string
+}
+
+type rule struct {
+	name  string
+	arg   *value
+	place []string
+	step  step
+}
+
+// A step changes a message, withholds it or fails.
+type step func(*message) error
+
+var errWithheld = errors.New("withheld")
+
+// A message is a payload on its way through the rules.
+type message struct {
+	root     *value
+	unsealed *value // The root as the first seal rule found it.
+	work     meter
+	dataType string
+	missed   []string
+}
+
+// A SealFunc returns the JSON value that takes the place of a field. The pointer
+// is the field's place in the result, as in RFC 6901, and plain is its JSON.
+type SealFunc func(policy, pointer string, plain []byte) ([]byte, error)
+
+// A Result is what the rules make of a payload.
+type Result struct {
+	// Payload is nil if the message is withheld.
+	Payload []byte
+	// Withheld names the rule whose condition does not hold. That is no fault.
+	Withheld string
+	// Sealed counts the sealed fields.
+	Sealed int
+	// DataType is what a data_type rule found.
+	DataType string
+	// Missed lists the fields that rules name and the payload lacks, as a
+	// misspelt one would be.
+	Missed []string
+}
+
+// Apply runs the rules. Seal may be nil if they seal nothing; its error is wrapped.
+// With no rules any payload passes, JSON or not.
+func (r *Rules) Apply(payload []byte, seal SealFunc) (Result, error) {
+	if len(r.rules) == 0 {
+		return Result{Payload: payload}, nil
+	}
+	if len(payload) > MaxPayload {
+		return Result{}, fmt.Errorf("the payload has %d bytes; the limit for rules is %d", len(payload), MaxPayload)
+	}
+	root, err := parse(bytes.TrimPrefix(payload, []byte("\uFEFF")))
+	if err != nil {
+		return Result{}, err
+	}
+	m := &message{root: root}
+	for _, one := range r.rules {
+		if err := one.step(m); errors.Is(err, errWithheld) {
+			return Result{Withheld: describe(one.place), Missed: m.missed}, nil
+		} else if err != nil {
+			return Result{}, &Error{one.place, err}
+		}
+	}
+	w := writer{out: make([]byte, 0, len(payload)), seal: seal}
+	if err := w.write(m.root); err != nil {
+		return Result{}, err
+	}
+	return Result{Payload: w.out, Sealed: w.sealed, DataType: m.dataType, Missed: m.missed}, nil
+}
+
+// Policies returns each policy that the terms seal under, once.
+func (r *Rules) Policies() []string { return slices.Clone(r.policies) }
+
+// Warnings says how the rules could tell a consumer of fields that it does not
+// get. A provider should read them before it signs.
+func (r *Rules) Warnings() []string { return slices.Clone(r.warnings) }
+
+// Narrows reports whether r is base with nothing but narrow rules added, so that
+// it gives a consumer some of the same views and nothing else.
+func (r *Rules) Narrows(base *Rules) bool {
+	rest := base.rules
+	for _, one := range r.rules {
+		if len(rest) > 0 && one.name == rest[0].name && bytes.Equal(one.arg.raw, rest[0].arg.raw) {
+			rest = rest[1:]
+		} else if one.name != narrowRule {
+			return false
+		}
+	}
+	return len(rest) == 0
+}
+
+// Narrowed returns rules, which may be nil, with a consumer's condition added.
+func Narrowed(rules []byte, condition string) ([]byte, error) {
+	list := &value{kind: kindList}
+	if rules != nil {
+		root, err := parse(rules)
+		if err != nil {
+			return nil, err
+		}
+		if list.children = root.children; root.kind != kindList {
+			list.children = []child{{value: root}}
+		}
+	}
+	narrow := member(narrowRule, &value{kind: kindText, raw: quote(condition)})
+	list.children = append(list.children, child{value: &value{kind: kindObject, children: []child{narrow}}})
+	var w writer
+	err := w.write(list)
+	return w.out, err
+}
