@@ -1,0 +1,76 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/topic"
+	"github.com/counterfoil/counterfoil/policy"
+)
+
+const maxDecideBody = 64 << 10
+
+func (a *API) addDecideRoutes() {
+	d := &decider{API: a, engine: policy.New(0)}
+	add(a, route{id: "facts", method: get, path: "/v1/facts", access: callers,
+		summary: "What access decisions rest on, or what has changed of it"}, a.facts)
+	// A member's policy may be costly, so decisions take turns as scans do.
+	add(a, route{id: "decide", method: post, path: "/v1/decide", access: callers, maxBody: maxDecideBody, scans: true,
+		summary: "Whether a subject may do something, and why"}, d.decide)
+}
+
+// A decider holds the node's own engine. That is brought level with the ledger
+// when it is asked, so a node that nobody asks holds no facts.
+type decider struct {
+	*API
+	engine *policy.Engine
+
+	mu     sync.Mutex
+	cursor api.FactsCursor
+	asOf   time.Time
+	// renewed is when it last read the whole, which drops agreements that ended long ago.
+	renewed time.Time
+}
+
+func (d *decider) level() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	head, err := d.node.Checkpoint()
+	if err != nil || head.Size == d.cursor.Size && head.Time.Equal(d.asOf) {
+		return err
+	}
+	since := d.cursor
+	if time.Since(d.renewed) > api.EndedKept {
+		since = api.FactsCursor{}
+	}
+	facts, err := d.factsSince(contracts.Caller{Auditor: true}, since, head, func(read func() error) error { return read() })
+	if err != nil {
+		return err
+	}
+	d.engine.Apply(facts)
+	if d.cursor, d.asOf = facts.FactsCursor, facts.AsOf; facts.Whole {
+		d.renewed = time.Now()
+	}
+	return nil
+}
+
+// answer decides, if the caller may ask. A decision tells of the agreements between
+// the subject's member and the resource's owner, so the caller must be one of them.
+func (d *decider) answer(ctx context.Context, c *call, r api.AccessRequest) (api.Decision, error) {
+	owner := topic.Owner(topic.FromWire(r.Resource))
+	if !c.Auditor && !c.Broker && c.Member != topic.Owner(r.Subject) && c.Member != owner {
+		return api.Decision{}, forbidden("%s may ask only about its own subjects and its own resources", c.Member)
+	}
+	if err := d.level(); err != nil {
+		return api.Decision{}, err
+	}
+	return d.engine.Decide(ctx, r), nil
+}
+
+func (d *decider) decide(ctx context.Context, c *call, in *struct{ Body api.AccessRequest }) (*reply[api.Decision], error) {
+	decision, err := d.answer(ctx, c, in.Body)
+	return replyWith(decision), err
+}
