@@ -39,6 +39,7 @@ func GenerateKey(alg string) (crypto.Signer, error) {
 // A Signer signs tokens and messages with one key. It is safe for concurrent
 // use if that key is.
 type Signer struct {
+	key     crypto.Signer // For Decrypt alone.
 	private jose.OpaqueSigner
 	public  *PublicKey
 	alg     *algorithm
@@ -55,6 +56,7 @@ func NewSigner(key crypto.Signer) (*Signer, error) {
 		return nil, err
 	}
 	return &Signer{
+		key:     key,
 		private: cryptosigner.Opaque(standardSalt{key, public.key}),
 		public:  public,
 		alg:     defaultAlgorithm(public.key),
@@ -70,7 +72,7 @@ func (s *Signer) WithAlgorithm(alg string) (*Signer, error) {
 	if !a.fits(s.public.key) {
 		return nil, fmt.Errorf("the key is %s, and cannot sign with %s", s.public.Kind(), a.name)
 	}
-	return &Signer{private: s.private, public: s.public, alg: a}, nil
+	return &Signer{key: s.key, private: s.private, public: s.public, alg: a}, nil
 }
 
 // Public returns the key that verifies what s signs.
