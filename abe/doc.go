@@ -1,0 +1,2 @@
+// Package abe seals data under attribute policies.
+package abe
