@@ -6,12 +6,17 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/api/internal/xacml"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/policy"
 )
 
-const maxDecideBody = 64 << 10
+const (
+	maxDecideBody = 64 << 10
+	// maxDecideTime bounds all the decisions of one XACML request together.
+	maxDecideTime = 10 * time.Second
+)
 
 func (a *API) addDecideRoutes() {
 	d := &decider{API: a, engine: policy.New(0)}
@@ -20,6 +25,8 @@ func (a *API) addDecideRoutes() {
 	// A member's policy may be costly, so decisions take turns as scans do.
 	add(a, route{id: "decide", method: post, path: "/v1/decide", access: callers, maxBody: maxDecideBody, scans: true,
 		summary: "Whether a subject may do something, and why"}, d.decide)
+	add(a, route{id: "xacml", method: post, path: "/v1/xacml", access: callers, maxBody: maxDecideBody, scans: true, takes: xacml.MediaType, gives: xacml.MediaType,
+		summary: "The same, in the JSON Profile of XACML 3.0"}, d.xacml)
 }
 
 // A decider holds the node's own engine. That is brought level with the ledger
@@ -73,4 +80,19 @@ func (d *decider) answer(ctx context.Context, c *call, r api.AccessRequest) (api
 func (d *decider) decide(ctx context.Context, c *call, in *struct{ Body api.AccessRequest }) (*reply[api.Decision], error) {
 	decision, err := d.answer(ctx, c, in.Body)
 	return replyWith(decision), err
+}
+
+func (d *decider) xacml(ctx context.Context, c *call, _ *none) (*file, error) {
+	body, err := c.readBody(maxDecideBody)
+	if err != nil {
+		return nil, err
+	}
+	request, err := xacml.Parse(body)
+	if err != nil {
+		return nil, badRequest("the body is no XACML request: %.300s", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxDecideTime)
+	defer cancel()
+	response, err := request.Answer(func(r api.AccessRequest) (api.Decision, error) { return d.answer(ctx, c, r) })
+	return &file{xacml.MediaType, response}, err
 }
