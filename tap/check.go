@@ -27,11 +27,12 @@ const (
 	FindingProblem    FindingKind = "problem"     // The tap would not start, see nothing or lose messages.
 	FindingMissed     FindingKind = "missed"      // Traffic that it would not see.
 	FindingSideEffect FindingKind = "side-effect" // What would change for the broker's other users.
+	FindingLimit      FindingKind = "limit"       // What no access rule can prevent on this broker.
 	FindingUnknown    FindingKind = "unknown"     // What could not be found out.
 	FindingSeen       FindingKind = "seen"
 )
 
-var findingOrder = []FindingKind{FindingProblem, FindingMissed, FindingSideEffect, FindingUnknown, FindingSeen}
+var findingOrder = []FindingKind{FindingProblem, FindingMissed, FindingSideEffect, FindingLimit, FindingUnknown, FindingSeen}
 
 // Check inspects a source's broker, and says what a tap would miss and what it
 // would disturb. It makes no queue or binding, and takes no message from anyone.
@@ -136,7 +137,25 @@ func (c *checker) amqp(ctx context.Context) error {
 	if c.management != nil {
 		c.policies(ctx)
 	}
+	c.limits(ctx, conn.Version())
 	return nil
+}
+
+// limits names the ways by which a message can get past the broker's access rules,
+// and so be logged under a topic that its sender had no right to.
+func (c *checker) limits(ctx context.Context, version broker.Version) {
+	if version.Before(4, 0) {
+		c.add(FindingLimit, "RabbitMQ %d.%d routes on the CC and BCC headers without checking them, so an AMQP client that may publish on one topic can reach the readers of any; the message keeps its own routing key. RabbitMQ 4 checks them", version.Major, version.Minor)
+	}
+	c.add(FindingLimit, "an AMQP client that may publish on one topic can send to any by way of a dead-letter exchange, an alternate exchange or a binding between exchanges, until `foil broker serve` removes that at its next sweep; only a signature shows who sent a message")
+	who := "the broker's internal users"
+	if c.management != nil {
+		// Only an administrator may list them.
+		if users, err := c.management.Users(ctx); err == nil {
+			who += fmt.Sprintf(" (%d: %.40q)", len(users), users[:min(len(users), 10)])
+		}
+	}
+	c.add(FindingLimit, "%s are bound by no policy on the ledger: with permission they can use the default exchange, the trace and anyone's MQTT client id", who)
 }
 
 func (c *checker) firehose(ctx context.Context) {

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,6 +31,7 @@ type Rabbit struct {
 	// For mosquitto_pub. The user's name selects Vhost.
 	MQTTPort int
 	MQTTUser string
+	WebMQTT  string // A ws:// URL, if the plugin rabbitmq_web_mqtt is on.
 	TLS      Certificates
 	Major    int // The version: 3 or 4. Only 4 speaks MQTT 5.
 
@@ -41,14 +43,43 @@ type Rabbit struct {
 // several seconds, so prefer SharedRabbitMQ. The lines are added to rabbitmq.conf.
 func RabbitMQ(t testing.TB, lines ...string) *Rabbit {
 	t.Helper()
-	node, err := newRabbitNode(rabbitProgram(t), lines)
+	r := stopped(t, lines, nil)
+	r.Start(t)
+	return r.NewVhost(t, "test-1")
+}
+
+// StoppedRabbitMQ prepares a broker for one test, with more plugins, and leaves
+// the test to start it. Its addresses are known already. The virtual host is "/".
+func StoppedRabbitMQ(t testing.TB, plugins ...string) *Rabbit {
+	t.Helper()
+	return stopped(t, nil, plugins)
+}
+
+func stopped(t testing.TB, lines, plugins []string) *Rabbit {
+	t.Helper()
+	node, err := newRabbitNode(rabbitProgram(t), lines, plugins)
 	if node.box != nil {
 		t.Cleanup(node.box.sweep)
 	}
 	must(t, err)
-	r := node.vhost(t)
+	r := node.at("/")
 	r.private = true
 	return r
+}
+
+// Configure gives a private broker the advanced.config that it next starts with.
+func (r *Rabbit) Configure(t testing.TB, advanced string) {
+	t.Helper()
+	must(t, r.node.box.write(map[string]string{"advanced.config": advanced}))
+}
+
+// FreeAddress returns a loopback address for a server that a broker is to find,
+// which stays free while that server restarts.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	var port int
+	must(t, freePorts(&port))
+	return address(port)
 }
 
 var shared struct {
@@ -62,9 +93,13 @@ var shared struct {
 func SharedRabbitMQ(t testing.TB) *Rabbit {
 	t.Helper()
 	program := rabbitProgram(t)
-	shared.once.Do(func() { shared.node, shared.err = newRabbitNode(program, nil) })
+	shared.once.Do(func() {
+		if shared.node, shared.err = newRabbitNode(program, nil, nil); shared.err == nil {
+			shared.err = shared.node.start()
+		}
+	})
 	must(t, shared.err)
-	r := shared.node.vhost(t)
+	r := shared.node.at("/").NewVhost(t, fmt.Sprint("test-", shared.node.vhosts.Add(1)))
 	t.Cleanup(func() { r.API(t, http.MethodDelete, "vhosts/"+r.Vhost, nil, nil) })
 	return r
 }
@@ -125,6 +160,7 @@ type rabbitNode struct {
 	server                  *process
 	tls                     Certificates
 	amqp, amqps, mqtt, http int
+	webMQTT                 int
 	vhosts                  atomic.Int64
 }
 
@@ -153,7 +189,7 @@ ssl_cert_login_from = common_name
 %[6]s
 `
 
-func newRabbitNode(program string, lines []string) (n *rabbitNode, err error) {
+func newRabbitNode(program string, lines, plugins []string) (n *rabbitNode, err error) {
 	n = &rabbitNode{program: program}
 	if n.box, err = newSandbox(); err != nil {
 		return n, err
@@ -162,12 +198,16 @@ func newRabbitNode(program string, lines []string) (n *rabbitNode, err error) {
 		return n, err
 	}
 	var epmdPort, distPort int
-	if err := freePorts(&n.amqp, &n.amqps, &n.mqtt, &n.http, &epmdPort, &distPort); err != nil {
+	if err := freePorts(&n.amqp, &n.amqps, &n.mqtt, &n.http, &n.webMQTT, &epmdPort, &distPort); err != nil {
 		return n, err
 	}
+	if slices.Contains(plugins, "rabbitmq_web_mqtt") {
+		lines = append(lines, "web_mqtt.tcp.ip = 127.0.0.1", fmt.Sprint("web_mqtt.tcp.port = ", n.webMQTT))
+	}
+	plugins = append(plugins, "rabbitmq_management", "rabbitmq_mqtt", "rabbitmq_auth_mechanism_ssl")
 	if err := n.box.write(map[string]string{
 		"rabbitmq.conf": fmt.Sprintf(rabbitConfig, address(n.amqp), address(n.amqps), address(n.mqtt), n.http, n.box.dir, strings.Join(lines, "\n")),
-		"plugins":       "[rabbitmq_management,rabbitmq_mqtt,rabbitmq_auth_mechanism_ssl].\n",
+		"plugins":       "[" + strings.Join(plugins, ",") + "].\n",
 	}); err != nil {
 		return n, err
 	}
@@ -179,7 +219,7 @@ func newRabbitNode(program string, lines []string) (n *rabbitNode, err error) {
 		"RABBITMQ_DIST_PORT=" + strconv.Itoa(distPort),
 		"RABBITMQ_CONF_ENV_FILE=" + n.box.path("none.conf"),
 		"RABBITMQ_CONFIG_FILE=" + n.box.path("rabbitmq.conf"),
-		"RABBITMQ_ADVANCED_CONFIG_FILE=" + n.box.path("none.config"),
+		"RABBITMQ_ADVANCED_CONFIG_FILE=" + n.box.path("advanced.config"),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + n.box.path("plugins"),
 		"RABBITMQ_MNESIA_BASE=" + n.box.path("data"),
 		"RABBITMQ_LOG_BASE=" + n.box.path("log"),
@@ -191,10 +231,8 @@ func newRabbitNode(program string, lines []string) (n *rabbitNode, err error) {
 		epmd = filepath.Join(prefix, "bin", epmd)
 		n.env = append(n.env, "PATH="+filepath.Dir(epmd)+string(os.PathListSeparator)+os.Getenv("PATH"))
 	}
-	if _, err := n.box.start("epmd", n.env, epmd); err != nil {
-		return n, err
-	}
-	return n, n.start()
+	_, err = n.box.start("epmd", n.env, epmd)
+	return n, err
 }
 
 func (n *rabbitNode) start() (err error) {
@@ -204,20 +242,28 @@ func (n *rabbitNode) start() (err error) {
 	return n.server.await("completed with")
 }
 
-func (n *rabbitNode) vhost(t testing.TB) *Rabbit {
-	t.Helper()
-	name := fmt.Sprint("test-", n.vhosts.Add(1))
+func (n *rabbitNode) at(name string) *Rabbit {
 	r := &Rabbit{
 		Vhost:      name,
-		AMQP:       "amqp://guest:guest@" + address(n.amqp) + "/" + name,
-		AMQPS:      "amqps://guest:guest@" + address(n.amqps) + "/" + name,
+		AMQP:       "amqp://guest:guest@" + address(n.amqp) + "/" + url.PathEscape(name),
+		AMQPS:      "amqps://guest:guest@" + address(n.amqps) + "/" + url.PathEscape(name),
 		Management: "http://guest:guest@" + address(n.http),
 		MQTTPort:   n.mqtt,
 		MQTTUser:   name + ":guest",
+		WebMQTT:    "ws://" + address(n.webMQTT) + "/ws",
 		TLS:        n.tls,
 		node:       n,
 	}
 	r.MQTT = "mqtt://" + url.UserPassword(r.MQTTUser, "guest").String() + "@" + address(n.mqtt)
+	return r
+}
+
+// NewVhost adds a virtual host to a running broker.
+func (r *Rabbit) NewVhost(t testing.TB, name string) *Rabbit {
+	t.Helper()
+	private := r.private
+	r = r.node.at(name)
+	r.private = private
 	r.API(t, http.MethodPut, "vhosts/"+name, struct{}{}, nil)
 	r.API(t, http.MethodPut, "permissions/"+name+"/guest", map[string]string{"configure": ".*", "write": ".*", "read": ".*"}, nil)
 	var overview struct {

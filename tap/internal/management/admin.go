@@ -99,8 +99,27 @@ func (c *Client) Queues(ctx context.Context) (all []Queue, err error) {
 	return all, err
 }
 
+// A Route is a binding in full.
+type Route struct {
+	Source      string          `json:"source"`
+	Key         string          `json:"routing_key"`
+	Destination string          `json:"destination"`
+	Kind        string          `json:"destination_type"` // "queue" or "exchange".
+	Arguments   json.RawMessage `json:"arguments,omitempty"`
+	// ID tells apart the bindings between one source and one destination.
+	ID string `json:"properties_key"`
+}
+
+// Routes lists the vhost's bindings, but for the default exchange's.
+func (c *Client) Routes(ctx context.Context) ([]Route, error) { return c.routes(ctx, "bindings", c.vhost) }
+
+func (c *Client) routes(ctx context.Context, path ...string) (all []Route, err error) {
+	err = c.get(ctx, &all, path...)
+	return slices.DeleteFunc(all, func(r Route) bool { return r.Source == "" }), err
+}
+
 // Feeds returns the bindings into a "queue" or an "exchange", if it exists.
-func (c *Client) Feeds(ctx context.Context, kind, name string) (feeds []Binding, exists bool, err error) {
+func (c *Client) Feeds(ctx context.Context, kind, name string) (feeds []Route, exists bool, err error) {
 	if err := c.get(ctx, new(struct{}), kind+"s", c.vhost, name); err != nil {
 		return nil, false, unlessMissing(err)
 	}
@@ -108,8 +127,8 @@ func (c *Client) Feeds(ctx context.Context, kind, name string) (feeds []Binding,
 	if kind == "exchange" {
 		path = append(path, "destination")
 	}
-	err = c.get(ctx, &feeds, path...)
-	return slices.DeleteFunc(feeds, func(b Binding) bool { return b.Source == "" }), true, err
+	feeds, err = c.routes(ctx, path...)
+	return feeds, true, err
 }
 
 // DeclareQueue makes a durable queue.
@@ -128,7 +147,7 @@ func (c *Client) Delete(ctx context.Context, kind, name string) error {
 }
 
 // Bind makes a binding.
-func (c *Client) Bind(ctx context.Context, b Binding) error {
+func (c *Client) Bind(ctx context.Context, b Route) error {
 	in := struct {
 		Key       string          `json:"routing_key"`
 		Arguments json.RawMessage `json:"arguments,omitempty"`
@@ -138,11 +157,11 @@ func (c *Client) Bind(ctx context.Context, b Binding) error {
 
 // Unbind removes a binding that was listed, if it still exists. The API cannot
 // name a few keys, such as "null", and then answers as if it had none.
-func (c *Client) Unbind(ctx context.Context, b Binding) error {
+func (c *Client) Unbind(ctx context.Context, b Route) error {
 	return unlessMissing(c.call(ctx, call{method: http.MethodDelete}, append(c.between(b), b.ID)...))
 }
 
-func (c *Client) between(b Binding) []string {
+func (c *Client) between(b Route) []string {
 	letter := "q"
 	if b.Kind == "exchange" {
 		letter = "e"

@@ -96,13 +96,8 @@ func (c *Client) Exchanges(ctx context.Context) (all []Exchange, err error) {
 
 // A Binding routes from the exchange Source.
 type Binding struct {
-	Source      string          `json:"source"`
-	Key         string          `json:"routing_key"`
-	Destination string          `json:"destination"`
-	Kind        string          `json:"destination_type"` // "queue" or "exchange".
-	Arguments   json.RawMessage `json:"arguments,omitempty"`
-	// ID tells apart the bindings between one source and one destination.
-	ID string `json:"properties_key"`
+	Source string `json:"source"`
+	Key    string `json:"routing_key"`
 }
 
 // Bindings lists the bindings of a queue, or of the whole vhost if queue is "".
@@ -196,6 +191,11 @@ type StatusError struct {
 }
 
 func (e *StatusError) Error() string { return e.text }
+
+// Exclusive reports whether the cause is that a queue is one connection's alone.
+func (e *StatusError) Exclusive() bool {
+	return strings.Contains(e.text, "cannot obtain exclusive access")
+}
 
 func (c *cluster) get(ctx context.Context, out any, path ...string) error {
 	return c.call(ctx, call{method: http.MethodGet, out: out}, path...)
