@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"net/url"
@@ -46,6 +47,9 @@ type Query struct {
 	Newest bool
 	// Raw asks for [Entry.Raw].
 	Raw bool
+
+	// searched is the size of the log that earlier pages came from.
+	searched uint64
 }
 
 // Values returns the query as the parameters of /v1/entries.
@@ -96,7 +100,7 @@ type EntryPage struct {
 // After returns the query for what follows a page whose Next is not zero. A
 // cursor is an index of the log, so it means the same on every node and for ever.
 func (q Query) After(page *EntryPage) Query {
-	if q.Newest {
+	if q.searched = max(q.searched, page.Size); q.Newest {
 		q.To = page.Next
 	} else {
 		q.From = page.Next
@@ -111,11 +115,18 @@ const MaxPage = 1000
 func (c *Client) Page(ctx context.Context, q Query, limit int) (*EntryPage, error) {
 	query := q.Values()
 	query.Set("limit", strconv.Itoa(limit))
-	page, err := get[EntryPage](ctx, c, scanning, request{path: "/v1/entries", query: query})
-	if err == nil && page.Next != 0 && (page.Next <= q.From || q.To != 0 && page.Next >= q.To) {
-		return nil, fmt.Errorf("%w: a node's pages do not advance", ErrUnavailable)
-	}
-	return page, err
+	return ask(ctx, c, scanning, func(ctx context.Context, n *node) (*EntryPage, error) {
+		page, err := fetchJSON[EntryPage](ctx, c, n, request{path: "/v1/entries", query: query})
+		switch {
+		case err != nil:
+			return nil, err
+		case page.Size < q.searched:
+			return nil, fmt.Errorf("it has %d entries, and earlier pages came from %d", page.Size, q.searched)
+		case page.Next != 0 && (page.Next <= q.From || q.To != 0 && page.Next >= q.To):
+			return nil, errors.New("its pages do not advance")
+		}
+		return page, nil
+	})
 }
 
 // Query yields the entries that q selects, fetching a page at a time, as far as

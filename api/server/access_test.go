@@ -85,6 +85,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"accounts":     {path: "/v1/accounts", want: members},
 		"entries":      {path: "/v1/entries", want: members},
 		"entry-stream": {path: "/v1/entries/stream", want: members},
+		"state":        {path: "/v1/state?index=3", want: members},
 		"counts":       {path: "/v1/counts", want: members},
 		"gaps":         {path: "/v1/gaps", want: members},
 		"compare":      {path: "/v1/compare?a=factory&b=recycler", want: members},
@@ -117,6 +118,13 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"epoch":          {path: "/v1/sealing/factory/epoch?group=g", want: members},
 		"issued-keys":    {path: "/v1/sealing/factory/issued-keys?group=g&epoch=1", want: members},
 		"issued-key":     {path: "/v1/sealing/factory/issued-keys/" + press.ID().String() + "?group=g&epoch=1", want: "uuuunnnnn"},
+
+		"facts":  {path: "/v1/facts", want: members},
+		"decide": {path: "/v1/decide", want: parties, body: fixed([]byte(`{"subject":"factory","action":"read","resource":"factory/x"}`))},
+		"xacml": {path: "/v1/xacml", want: parties, body: fixed([]byte(`{"Request":{
+			"AccessSubject":{"Attribute":[{"AttributeId":"urn:oasis:names:tc:xacml:1.0:subject:subject-id","Value":"factory"}]},
+			"Action":{"Attribute":[{"AttributeId":"urn:oasis:names:tc:xacml:1.0:action:action-id","Value":"read"}]},
+			"Resource":{"Attribute":[{"AttributeId":"urn:oasis:names:tc:xacml:1.0:resource:resource-id","Value":"factory/x"}]}}}`))},
 
 		"console-link": {path: "/v1/console-links", want: members, body: func(key *pki.Signer) []byte {
 			return []byte(must(key.SignToken(api.TypeConsole, must(json.Marshal(r.claims())))))

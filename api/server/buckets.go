@@ -52,9 +52,9 @@ func (s step) floor(t time.Time) time.Time {
 	year, month, date := t.Date()
 	switch {
 	case s.months > 0:
-		return midnight(year, month-(month-1)%time.Month(s.months), 1, t.Location())
+		return textfile.Midnight(year, month-(month-1)%time.Month(s.months), 1, t.Location())
 	case s.days > 0:
-		return midnight(year, month, date-(int(t.Weekday())+6)%s.days, t.Location())
+		return textfile.Midnight(year, month, date-(int(t.Weekday())+6)%s.days, t.Location())
 	}
 	_, offset := t.Zone()
 	ahead := time.Duration(offset) * time.Second
@@ -66,22 +66,13 @@ func (s step) floor(t time.Time) time.Time {
 func (s step) after(start time.Time) time.Time {
 	if s.clock == 0 {
 		year, month, date := start.Date()
-		return midnight(year, month+time.Month(s.months), date+s.days, start.Location())
+		return textfile.Midnight(year, month+time.Month(s.months), date+s.days, start.Location())
 	}
 	next := start.Add(s.clock)
 	if aligned := s.floor(next.Add(s.clock / 2)); aligned.After(start) {
 		return aligned
 	}
 	return next
-}
-
-// midnight returns a day's first moment, also where the clocks skip 00:00.
-func midnight(year int, month time.Month, date int, zone *time.Location) time.Time {
-	t := time.Date(year, month, date, 0, 0, 0, 0, zone)
-	if t.Hour() > 12 {
-		_, t = t.ZoneBounds()
-	}
-	return t
 }
 
 // buckets covers a period, or reports that it takes more than limit.

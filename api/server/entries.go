@@ -29,6 +29,8 @@ func (a *API) addQueryRoutes() {
 		summary: "Server-sent events, each a page of such entries, as they are logged"}, a.entryStream)
 	add(a, route{id: "counts", method: get, path: "/v1/counts", access: callers, scans: true,
 		summary: "How many such entries there are, over time"}, a.counts)
+	add(a, route{id: "state", method: get, path: "/v1/state", access: callers, scans: true,
+		summary: "The members, subjects, keys and agreements as they stood at an index or a time"}, a.state)
 }
 
 func (a *API) entries(ctx context.Context, c *call, in *struct {

@@ -77,6 +77,7 @@ func (a *API) addRoutes() {
 	a.addContextRoutes()
 	a.addSealingRoutes()
 	a.addRecipientRoutes()
+	a.addDecideRoutes()
 
 	add(a, route{id: "templates", method: get, path: "/v1/templates", access: callers,
 		summary: "Every contract template, without its source"}, a.listTemplates)

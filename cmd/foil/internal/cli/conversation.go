@@ -33,7 +33,7 @@ func (c *conversationCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	var all []api.Sighting
+	var all []api.Entry
 	for _, id := range ids {
 		part, err := client.Conversation(a.context(), id)
 		if err != nil {
@@ -44,8 +44,8 @@ func (c *conversationCmd) Run(a *app) error {
 	if len(all) == 0 {
 		return fmt.Errorf("%w: no message of conversation %q; %s", api.ErrNotFound, c.ID, nothingSeen)
 	}
-	slices.SortFunc(all, func(a, b api.Sighting) int { return cmp.Compare(a.Index, b.Index) })
-	return a.printSightings(all, all)
+	slices.SortFunc(all, func(a, b api.Entry) int { return cmp.Compare(a.Index, b.Index) })
+	return a.printSightings(all, all, timeZone{})
 }
 
 // loggedIDs returns each form in which a tap may have logged the id.

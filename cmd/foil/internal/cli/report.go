@@ -1,33 +1,11 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/counterfoil/counterfoil/api"
 )
-
-// windowFlags choose a span of the ledger's time.
-type windowFlags struct {
-	Since time.Time     `xor:"start" placeholder:"TIME" help:"Only what was logged at or after this time."`
-	Last  time.Duration `xor:"start" placeholder:"DURATION" help:"Only what was logged in this much time, up to now or --until."`
-	Until time.Time     `placeholder:"TIME" help:"Only what was logged before this time."`
-}
-
-func (w *windowFlags) filter(topic, observer string) (api.Filter, error) {
-	f := api.Filter{Topic: topic, Observer: observer, Since: w.Since, Until: w.Until}
-	switch {
-	case w.Last < 0:
-		return f, errors.New("--last must not be negative")
-	case w.Last > 0 && w.Until.IsZero():
-		f.Since = time.Now().Add(-w.Last)
-	case w.Last > 0:
-		f.Since = w.Until.Add(-w.Last)
-	}
-	return f, nil
-}
 
 // nothingSeen keeps an empty report from passing for a clean one.
 const nothingSeen = "only auditors see entries that their member is not party to"
@@ -136,14 +114,14 @@ func (c *noticesCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	var notices []api.Notice
+	var notices []api.Entry
 	var rows [][]string
 	for n, err := range client.Notices(a.context(), filter) {
 		if err != nil {
 			return err
 		}
 		notices = append(notices, n)
-		rows = append(rows, []string{fmt.Sprint(n.Index), stamp(n.Seen), n.Observer, n.Event, n.Detail})
+		rows = append(rows, []string{fmt.Sprint(n.Index), c.Window.Zone.stamp(n.Seen), n.Observer, n.Event, n.Detail})
 	}
 	switch {
 	case a.JSON:
@@ -183,7 +161,7 @@ func (c *compareCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	if err := a.printSightings(got, append(got.A.Examples, got.B.Examples...)); err != nil {
+	if err := a.printSightings(got, append(got.A.Examples, got.B.Examples...), c.Window.Zone); err != nil {
 		return err
 	}
 	if got.A.Seen+got.B.Seen == 0 {
@@ -198,7 +176,7 @@ func (c *compareCmd) Run(a *app) error {
 }
 
 // printSightings prints a table of sightings or, with --json, the whole result.
-func (a *app) printSightings(result any, sightings []api.Sighting) error {
+func (a *app) printSightings(result any, sightings []api.Entry, zone timeZone) error {
 	if a.JSON {
 		return a.printJSON(result)
 	}
@@ -207,7 +185,7 @@ func (a *app) printSightings(result any, sightings []api.Sighting) error {
 	}
 	var rows [][]string
 	for _, s := range sightings {
-		rows = append(rows, []string{fmt.Sprint(s.Index), stamp(s.Seen), s.Observer, s.Topic, s.Standing, digestText(s.Digest)})
+		rows = append(rows, []string{fmt.Sprint(s.Index), zone.stamp(s.Seen), s.Observer, s.Topic, s.Standing, digestText(s.Digest)})
 	}
 	return a.table([]string{"ENTRY", "SEEN", "OBSERVER", "TOPIC", "STANDING", "DIGEST"}, rows)
 }
