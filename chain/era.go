@@ -115,18 +115,14 @@ func (n *Node) trustThrough(indexes []uint64) (*receipt.Trust, error) {
 	}
 	handovers, pinned := slices.Clone(trust.Handovers()), n.cfg.Trust.Handovers()
 	for _, index := range indexes[len(handovers):] {
-		proved, err := n.prove(index, index+1)
+		h, err := handoverAt(n.log, index)
 		if err != nil {
-			return nil, err
+			return nil, readError(err)
 		}
-		seal, err := n.entry(index + 1)
-		if err != nil {
-			return nil, err
-		}
-		if i := len(handovers); i < len(pinned) && (pinned[i].Index != index || !bytes.Equal(pinned[i].Entry, proved.Entry)) {
+		if i := len(handovers); i < len(pinned) && (pinned[i].Index != index || !bytes.Equal(pinned[i].Entry, h.Entry)) {
 			return nil, fmt.Errorf("handover %d in this node's log is not the one in its trust file: one of them is of a forked history", i+1)
 		}
-		handovers = append(handovers, receipt.Handover{Proved: proved, Checkpoint: string(seal.Seal)})
+		handovers = append(handovers, h)
 	}
 	return trust.Extend(handovers)
 }

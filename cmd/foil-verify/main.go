@@ -1,6 +1,7 @@
 // Foil-verify checks a message against its receipt, with no network and no clock.
 // It does what `foil verify --receipt` does, in a program small enough to audit
-// and to archive beside the receipts.
+// and to archive beside the receipts. It also checks bundles of evidence and the
+// evidence of forks.
 package main
 
 import (
@@ -15,8 +16,10 @@ import (
 )
 
 const usage = `Usage: foil-verify --receipt FILE [flags] FILE|sha256:HEX
+       foil-verify [flags] BUNDLE|FORK-FILE
 
-Verifies a message against its receipt, offline. Any one FILE may be -.
+Verifies a message against its receipt, a folder that "foil export" wrote, or the
+evidence of a fork. It works offline. Any one FILE may be -.
 
 Flags:
   --receipt FILE     The message's receipt: JSON or a tlog-proof.
@@ -25,13 +28,15 @@ Flags:
   --signature FILE   The detached signature that came with the message.
   --secret PATH      A secret or a keyring, for keyed entries; repeatable ($FOIL_SECRET).
   --require-signed   Answer no for a message that is logged but unsigned.
+  --require-complete Answer no for a bundle whose completeness is not proved.
   --json             Print the verdict as JSON.
 
-Exit status: 0 verified, or logged but unsigned; 1 not verified; 2 bad usage or
-unreadable input.
+Exit status: 0 verified, logged but unsigned, or fork proved; 1 not verified;
+2 bad usage or unreadable input.
 
 Example:
   foil-verify --trust trust.json --receipt reading.receipt reading.jws
+  foil-verify --trust trust.json march-evidence
 `
 
 const (
@@ -58,6 +63,22 @@ func run(args []string, getenv func(string) string, stdin io.Reader, stdout, std
 		return refuse(err, "; see foil-verify --help")
 	}
 	in.Stdin = stdin
+	if in.isEvidence() {
+		finding, err := in.VerifyEvidence()
+		if err == nil {
+			err = finding.Print(stdout, in.json)
+		}
+		switch {
+		case err != nil:
+			return refuse(err, "")
+		case !finding.OK():
+			return exitNo
+		case in.requireComplete && (finding.Bundle == nil || !finding.Bundle.Complete):
+			fmt.Fprintln(stderr, "foil-verify: completeness is not proved, and --require-complete asks for that")
+			return exitNo
+		}
+		return exitYes
+	}
 	verdict, err := in.Verify()
 	if err == nil {
 		err = offline.Print(stdout, verdict, in.json)
@@ -77,7 +98,15 @@ func run(args []string, getenv func(string) string, stdin io.Reader, stdout, std
 
 type arguments struct {
 	offline.Inputs
-	requireSigned, json bool
+	requireSigned, requireComplete, json bool
+	// receiptGiven is set even by an empty --receipt. A script's unset variable must
+	// not let the sender of a message pass off a fork's evidence as verified.
+	receiptGiven bool
+}
+
+// isEvidence reports whether nothing on the command line speaks of a message.
+func (in arguments) isEvidence() bool {
+	return !in.receiptGiven && !in.requireSigned && in.Topic+in.Signature == ""
 }
 
 func parseArgs(args []string, getenv func(string) string) (arguments, error) {
@@ -89,6 +118,7 @@ func parseArgs(args []string, getenv func(string) string) (arguments, error) {
 	flags.StringVar(&in.Topic, "topic", "", "")
 	flags.StringVar(&in.Signature, "signature", "", "")
 	flags.BoolVar(&in.requireSigned, "require-signed", false, "")
+	flags.BoolVar(&in.requireComplete, "require-complete", false, "")
 	flags.BoolVar(&in.json, "json", false, "")
 	flags.Func("secret", "", func(path string) error {
 		in.Secrets = append(in.Secrets, path)
@@ -110,6 +140,10 @@ func parseArgs(args []string, getenv func(string) string) (arguments, error) {
 		return in, fmt.Errorf("name one message, not %d", len(operands))
 	}
 	in.Message = operands[0]
+	flags.Visit(func(f *flag.Flag) { in.receiptGiven = in.receiptGiven || f.Name == "receipt" })
+	if in.requireComplete && !in.isEvidence() {
+		return in, errors.New("--require-complete is for a bundle, not for a message")
+	}
 	if path := getenv("FOIL_SECRET"); path != "" && in.Secrets == nil {
 		in.Secrets = []string{path}
 	}

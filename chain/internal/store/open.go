@@ -137,25 +137,28 @@ func checkFiles(disk vfs.FS, dir string) error {
 	return nil
 }
 
-func openFiles(disk vfs.FS, dir string, logger *slog.Logger, creating bool) (*Store, error) {
-	if logger == nil {
-		logger = slog.New(slog.DiscardHandler)
-	}
-	records, err := lru.New[uint64, *record](recordCacheSize)
-	if err != nil {
-		return nil, err
-	}
-	s := &Store{
+func newStore(disk vfs.FS, dir string) *Store {
+	records, _ := lru.New[uint64, *record](recordCacheSize) // it fails only for a size below one
+	return &Store{
 		dir: dir, fs: disk, fuse: &fuse{FS: disk, dir: dir},
 		bundles: newBundleCache(bundleCacheBytes), records: records,
 		versions: make(map[*version]struct{}),
 	}
-	if err := s.openDatabase(logger, creating); err != nil {
+}
+
+func openFiles(disk vfs.FS, dir string, logger *slog.Logger, creating bool) (*Store, error) {
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	s := newStore(disk, dir)
+	options := databaseOptions(s.fuse, logger)
+	options.ErrorIfNotExists = !creating
+	if err := s.openDatabase(options); err != nil {
 		return nil, err
 	}
 	// The database's lock is held from here on. A backup that a crash cut
 	// short would otherwise keep dead tables on disk for ever.
-	err = disk.RemoveAll(disk.PathJoin(dir, backupDir))
+	err := disk.RemoveAll(disk.PathJoin(dir, backupDir))
 	if err == nil {
 		s.entries, err = s.fuse.OpenReadWrite(disk.PathJoin(dir, entriesFile), vfs.WriteCategoryUnspecified)
 	}
@@ -165,13 +168,12 @@ func openFiles(disk vfs.FS, dir string, logger *slog.Logger, creating bool) (*St
 	return s, nil
 }
 
-func (s *Store) openDatabase(logger *slog.Logger, creating bool) (err error) {
+func (s *Store) openDatabase(options *pebble.Options) (err error) {
 	path := s.fs.PathJoin(s.dir, stateDir)
 	if s.lock, err = pebble.LockDirectory(path, s.fuse); err != nil {
 		return fmt.Errorf("locking the ledger's data in %s, which another process may be using: %w", s.dir, err)
 	}
-	options := databaseOptions(s.fuse, logger)
-	options.Lock, options.ErrorIfNotExists = s.lock, !creating
+	options.Lock = s.lock
 	if s.db, err = pebble.Open(path, options); err == nil {
 		return nil
 	}
@@ -212,13 +214,9 @@ func databaseOptions(disk *fuse, logger *slog.Logger) *pebble.Options {
 // load reads the newest commit and checks it against its root. It reads one
 // bundle and a hash for each level of the tree, however long the log is.
 func (s *Store) load() error {
-	value, err := s.get(s.db, headKey)
+	head, end, err := s.loadHead()
 	if err != nil {
 		return err
-	}
-	head, end, ok := decodeHead(value)
-	if !ok {
-		return s.damaged("the record of the last commit is missing")
 	}
 	info, err := s.entries.Stat()
 	if err != nil {
@@ -248,6 +246,18 @@ func (s *Store) load() error {
 	}
 	s.publish(t, head)
 	return nil
+}
+
+func (s *Store) loadHead() (head Head, end int64, err error) {
+	value, err := s.get(s.db, headKey)
+	if err != nil {
+		return Head{}, 0, err
+	}
+	head, end, ok := decodeHead(value)
+	if !ok {
+		return Head{}, 0, s.damaged("the record of the last commit is missing")
+	}
+	return head, end, nil
 }
 
 func (s *Store) loadTail(t *tree) error {
