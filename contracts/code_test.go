@@ -166,6 +166,7 @@ func TestEveryCodeHasACause(t *testing.T) {
 	all := causes(open)
 	maps.Copy(all, agreementCauses())
 	maps.Copy(all, customCauses())
+	maps.Copy(all, sharingCauses())
 	for by, code := range silenced {
 		all[code] = say(by, Vote{Proposal: open})
 	}

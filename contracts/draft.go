@@ -66,6 +66,7 @@ func (d *draft) encode(e entry.Entry) []byte {
 
 // save writes the draft's state, once its entries are in the log.
 func (d *draft) save(l Ledger) error {
+	d.remember(l)
 	if d.head.Pending != nil {
 		// Nothing follows a handover but its seal, so this is the root that the
 		// seal must state. Keeping it lets a seal be checked without the log.

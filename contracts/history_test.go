@@ -246,6 +246,9 @@ func TestRandomDealings(t *testing.T) {
 			for range 300 {
 				oneOf(h, moves...)(h)
 			}
+			for range 40 {
+				h.share()
+			}
 			for _, id := range h.offers {
 				h.checkBooks(id)
 			}
@@ -259,7 +262,8 @@ func TestRandomDealings(t *testing.T) {
 			}
 		})
 	}
-	for _, body := range []Body{Offer{}, Counter{}, Accept{}, Reject{}, Withdraw{}, Amend{}, Suspend{}, Resume{}, Terminate{}, TopUp{}, Acknowledge{}, OpenDispute{}, ResolveDispute{}, Close{}} {
+	for _, body := range []Body{Offer{}, Counter{}, Accept{}, Reject{}, Withdraw{}, Amend{}, Suspend{}, Resume{}, Terminate{}, TopUp{}, Acknowledge{}, OpenDispute{}, ResolveDispute{}, Close{},
+		PublishPolicy{}, PinContext{}, PublishAuthority{}, PublishDataKey{}, IssueKey{}, TurnEpoch{}} {
 		if len(accepted) > 0 && accepted[body.Type()] == 0 {
 			t.Errorf("no %s ever took effect: %v", body.Type(), accepted)
 		}

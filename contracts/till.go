@@ -13,24 +13,28 @@ import (
 // decode. A plain agreement has under 1 KiB of them.
 const MaxMeteredBytes = 8 << 20
 
-// checkMetering weighs the records that a batch names, without decoding any.
+// meteredSize weighs the records of an agreement or contract, without decoding any.
+func meteredSize(s State, id uint64) int {
+	if n := len(s.Get(atTariff(id))); n > 0 {
+		return n + len(s.Get(atMeter(id)))
+	}
+	return len(s.Get(inGrantors + padded(id)))
+}
+
+// checkMetering bounds the records that a batch's numbered claims name. For the
+// others, see [metering.affords].
 func checkMetering(s State, claims *entry.Batch) error {
 	if !claims.NamesAgreements() {
 		return nil
 	}
 	named, size := map[uint64]bool{0: true}, 0
 	for c := range claims.All() {
-		id, _, _ := c.Delivery()
-		if named[id] {
+		id, _, number := c.Delivery()
+		if number == 0 || named[id] {
 			continue
 		}
 		named[id] = true
-		if n := len(s.Get(atTariff(id))); n > 0 {
-			size += n + len(s.Get(atMeter(id)))
-		} else {
-			size += len(s.Get(inGrantors + padded(id)))
-		}
-		if size > MaxMeteredBytes {
+		if size += meteredSize(s, id); size > MaxMeteredBytes {
 			return refusef(CodeTooLarge, "the batch names more agreements than the rules meter at once; split it, and name at most %d of these in each part", len(named)-2)
 		}
 	}
@@ -47,6 +51,9 @@ type metering struct {
 	marks    map[mark]bool
 	tills    map[uint64]*till
 	grants   map[uint64][]ContractGrant
+	// afforded and spent are for claims with no number.
+	afforded map[uint64]bool
+	spent    int
 }
 
 // A mark asks whether a member publishes under an agreement or, with no member,
@@ -70,6 +77,7 @@ func (d *draft) meter(observer string, claims *entry.Batch) []entry.Standing {
 	b := metering{
 		d: d, observer: observer, signers: newSigners(d.View, d.now), members: newMemberCache(d.View),
 		marks: map[mark]bool{}, tills: map[uint64]*till{}, grants: map[uint64][]ContractGrant{},
+		afforded: map[uint64]bool{},
 	}
 	standings := make([]entry.Standing, 0, claims.Len())
 	for c := range claims.All() {
@@ -91,7 +99,7 @@ func (b *metering) judge(c entry.Encoded, index uint64) entry.Standing {
 	m.topic, m.seen = c.Topic(), c.Seen()
 	if m.standing == entry.NoRight {
 		key, _ := c.Key()
-		if s := b.signers.keys[key]; s.scope.holds(m.topic) && b.letsPublish(s.member, m) {
+		if s := b.signers.keys[key]; s.scope.holds(m.topic) && (m.number != 0 || b.affords(m.id)) && b.letsPublish(s.member, m) {
 			m.standing = entry.Good
 		}
 	}
@@ -101,6 +109,21 @@ func (b *metering) judge(c entry.Encoded, index uint64) entry.Standing {
 		}
 	}
 	return m.standing
+}
+
+// affords rations the records that claims with no number can make the rules decode.
+// A tap copies their ids from what publishers sign, so to refuse the batch would let
+// a publisher stop the tap. Beyond the ration, a claim stays without the right.
+func (b *metering) affords(id uint64) bool {
+	afforded, known := b.afforded[id]
+	if !known {
+		size := meteredSize(b.d, id)
+		if afforded = b.spent+size <= MaxMeteredBytes; afforded {
+			b.spent += size
+		}
+		b.afforded[id] = afforded
+	}
+	return afforded
 }
 
 func (b *metering) marked(m mark) bool {

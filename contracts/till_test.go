@@ -119,6 +119,21 @@ func TestTheWorkOfABatchIsBounded(t *testing.T) {
 	w.do("carrier", w.batch(claims[1:]...))
 }
 
+func TestPublishersCannotMakeATapsBatchTooLarge(t *testing.T) {
+	w, id := tradingWorld(t, func(t *Terms) { t.Publish = true })
+	w.l.state[atTariff(1000)] = make([]byte, MaxMeteredBytes-1)
+	under := func(id uint64) *entry.Message {
+		m := sighting("factory/bins/lid", "recycler")
+		m.Agreement = id
+		return m
+	}
+	first := w.do("carrier", w.batch(under(id), under(1000), under(id)))
+	second := w.do("carrier", w.batch(under(1000), under(id)))
+	if within, beyond := w.entry(first+3).Standing, w.entry(second+2).Standing; within != entry.Good || beyond != entry.NoRight {
+		t.Errorf("within the ration it is %s, and beyond it %s", within, beyond)
+	}
+}
+
 func TestAPlainAgreementIsSmallToMeter(t *testing.T) {
 	w, id := tradingWorld(t)
 	w.deliver(id, 1<<40, 1<<40+9)

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"io"
 	"math/big"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
 // A Line is a charge for deliveries of one type on one day, or a refund.
@@ -130,33 +129,9 @@ func WriteCSV(w io.Writer, lines []Line) error {
 	out.WriteString("date,agreement,provider,consumer,item,description,version,type,first,last,billed,acknowledged,price,amount,currency,state\r\n")
 	for _, l := range lines {
 		fmt.Fprintf(&out, "%s,%d,%s,%s,%s,%s,%d,%s,%d,%d,%d,%d,%s,%s,%s,%s\r\n",
-			l.Date, l.Agreement, text(l.Provider), text(l.Consumer), l.Item, text(l.Description), l.Version, text(l.Type),
+			l.Date, l.Agreement, textfile.Cell(l.Provider), textfile.Cell(l.Consumer), l.Item, textfile.Cell(l.Description), l.Version, textfile.Cell(l.Type),
 			l.Numbers.First, l.Numbers.Last, l.Billed, l.Acknowledged, l.Price, l.Amount, l.Currency, l.State)
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
-}
-
-var (
-	// notText matches what a spreadsheet might take for a formula, number, date or truth value.
-	notText = regexp.MustCompile(`(?i)^(\PL|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ ./-]*\d[\d ,./-]*$)`)
-	// laterFormula would begin a cell where a spreadsheet splits at semicolons.
-	laterFormula = regexp.MustCompile(`;([\s"]*[=+@-])`)
-)
-
-// text returns a cell that stays text. The other party wrote some of these.
-func text(s string) string {
-	s = strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, s)
-	if notText.MatchString(s) {
-		s = "'" + s
-	}
-	if s = laterFormula.ReplaceAllString(s, ";'$1"); strings.ContainsAny(s, `",`) {
-		return `"` + strings.ReplaceAll(s, `"`, `""`) + `"`
-	}
-	return s
 }

@@ -13,24 +13,11 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
-	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
 // parseDocument returns a file's one mapping.
 func parseDocument(data []byte) (*yaml.Node, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("it has %d bytes; the limit is %d", len(data), MaxSize)
-	}
-	text, err := textfile.Clean(data)
-	if err != nil {
-		return nil, err
-	}
-	parse := parseYAML
-	// YAML's parser stumbles on some JSON, such as an emoji written as two escapes.
-	if jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
-		parse = parseJSON
-	}
-	root, err := parse(text)
+	root, err := parseValue(data)
 	if err != nil {
 		return nil, err
 	}
