@@ -103,9 +103,11 @@ func (s *sighting) judge(m Message) Verdict {
 // claimed size is not compared at all. A lookup goes by digest, signature and
 // topic, so an observer's lie about anything else must not spoil the verdict.
 
-func (s *sighting) isOf(digest [32]byte) bool {
-	return s.claim.Digest == digest ||
-		s.secret != nil && s.claim.Keyed.Digest && s.claim.Digest == s.secret.Digest(digest)
+func (s *sighting) isOf(digest [32]byte) bool { return s.stands(s.claim.Digest, digest) }
+
+// stands reports whether a digest in the claim stands for a plain one.
+func (s *sighting) stands(logged, plain [32]byte) bool {
+	return logged == plain || s.secret != nil && s.claim.Keyed.Digest && logged == s.secret.Digest(plain)
 }
 
 func (s *sighting) isOn(name string) bool {
@@ -180,8 +182,8 @@ func (s *sighting) judgeSigned(m *pki.Message, arrivedOn string) Verdict {
 		return v.because(UnknownKey, "the receipt does not prove whose key %s is; a tlog-proof cannot, so use the JSON receipt", m.Key)
 	}
 	// The key is the claim's and the claim's is the message's, so it was verified above.
-	v.Subject, v.Member, v.Key = s.key.Subject, topic.Owner(s.key.Subject), m.Key
-	v.Signed, v.Run, v.Seq, v.Source, v.SourceRedelivered = m.Time, m.Run, m.Seq, m.Source, m.Redelivered
+	v = v.WithSigner(s.key.Subject, m)
+	v.Discrepancy = s.discrepancy(m)
 
 	switch {
 	case s.isOn(m.Topic):
@@ -197,12 +199,35 @@ func (s *sighting) judgeSigned(m *pki.Message, arrivedOn string) Verdict {
 	return s.judgeStanding(v, m.Payload)
 }
 
+// discrepancy compares what both the claim and the header say of a delivery.
+func (s *sighting) discrepancy(m *pki.Message) string {
+	switch c := s.claim; {
+	case differ(c.Agreement, m.Agreement):
+		return fmt.Sprintf("it was signed under agreement %d and logged under %d", m.Agreement, c.Agreement)
+	case differ(c.Number, m.Number):
+		return fmt.Sprintf("it was signed as delivery %d and logged as %d", m.Number, c.Number)
+	case differ(c.DataType, m.DataType):
+		return fmt.Sprintf("it was signed as data of the type %q and logged as %q", m.DataType, c.DataType)
+	case c.DerivedFrom != nil && m.DerivedFrom != nil && !s.digestConcealed() && !s.stands(*c.DerivedFrom, *m.DerivedFrom):
+		return "it was logged as derived from another message than the one that was signed for"
+	}
+	return ""
+}
+
+func differ[T comparable](a, b T) bool {
+	var absent T
+	return a != b && a != absent && b != absent
+}
+
 func (s *sighting) judgeStanding(v Verdict, payload []byte) Verdict {
 	switch code := CodeOf(s.entry.Standing); code {
 	case Verified:
 		v.Payload = payload
 		if v.Source != "" {
 			return v.because(code, "the gateway %s, not the device, vouches for this message from %s", v.Subject, v.Source)
+		}
+		if v.Discrepancy != "" {
+			return v.because(code, "%s signed it for %s, though %s", v.Subject, v.Topic, v.Discrepancy)
 		}
 		return v.because(code, "%s signed it for %s", v.Subject, v.Topic)
 	case NoRight:

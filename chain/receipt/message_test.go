@@ -254,3 +254,26 @@ func TestEntriesFromTheFuture(t *testing.T) {
 	expect(t, Verified, m, l.receipt(l.appendEncoded(append(bytes.Clone(encoded), 0x7f, 0, 1, 'x'))), l.genesis)
 	expect(t, NewerFormat, m, l.receipt(l.appendEncoded(append([]byte{2}, encoded[1:]...))), l.genesis)
 }
+
+func TestADeliveryIsWhatWasSignedWhateverWasLogged(t *testing.T) {
+	for discrepancy, lie := range map[string]func(*entry.Message){
+		"":                     func(c *entry.Message) { c.Number, c.DataType, c.DerivedFrom = 5, "fill", &[32]byte{1} },
+		"logged under 43":      func(c *entry.Message) { c.Agreement = 43 },
+		"logged as 6":          func(c *entry.Message) { c.Number = 6 },
+		`logged as "weight"`:   func(c *entry.Message) { c.DataType = "weight" },
+		"from another message": func(c *entry.Message) { c.DerivedFrom = &[32]byte{2} },
+	} {
+		l, press := newPress()
+		h := header(pressTopic)
+		h.Agreement, h.Number, h.DataType, h.DerivedFrom, h.Sealed = 42, 5, "fill", &[32]byte{1}, pki.SealedFields
+		m := Message{Body: must(press.SignMessage(h, []byte(reading)))}
+		v := expect(t, Verified, m, l.logged(m, pressTopic, entry.Good, lie), l.genesis)
+		if v.Under != 42 || v.Number != 5 || v.DataType != "fill" || v.DerivedFrom != "01"+strings.Repeat("0", 62) || v.Sealed != pki.SealedFields {
+			t.Errorf("got %#v", v)
+		}
+		if (v.Discrepancy == "") != (discrepancy == "") {
+			t.Errorf("the discrepancy is %q, want %q", v.Discrepancy, discrepancy)
+		}
+		expectReason(t, v, discrepancy)
+	}
+}

@@ -1,10 +1,12 @@
 package receipt
 
 import (
+	"encoding/hex"
 	"fmt"
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
@@ -123,6 +125,16 @@ type Verdict struct {
 	Source string `json:"source,omitzero"`
 	// SourceRedelivered is set if the gateway may have signed that original twice.
 	SourceRedelivered bool `json:"source_redelivered,omitzero"`
+	// Under is the agreement or contract that the signer names. Number, DataType,
+	// DerivedFrom (in hexadecimal) and Sealed are as in [pki.MessageHeader].
+	Under       uint64      `json:"under,omitzero"`
+	Number      uint64      `json:"number,omitzero"`
+	DataType    string      `json:"data_type,omitzero"`
+	DerivedFrom string      `json:"derived_from,omitzero"`
+	Sealed      pki.Sealing `json:"sealed,omitzero"`
+	// Discrepancy is set if the observer logged other values for those. That tells
+	// against the observer and its bill, and not against the message.
+	Discrepancy string `json:"discrepancy,omitzero"`
 	// Payload is what was signed. It is set only if the code is Verified.
 	Payload []byte `json:"-"`
 
@@ -146,6 +158,18 @@ type Verdict struct {
 func (v Verdict) OK() bool { return v.Code == Verified || v.Code == LoggedUnsigned }
 
 func (v Verdict) String() string { return v.Reason }
+
+// WithSigner adds what a message says of itself. It is for a caller that has
+// checked the signature, and knows the key to be the subject's.
+func (v Verdict) WithSigner(subject string, m *pki.Message) Verdict {
+	v.Subject, v.Member, v.Key = subject, topic.Owner(subject), m.Key
+	v.Signed, v.Run, v.Seq, v.Source, v.SourceRedelivered = m.Time, m.Run, m.Seq, m.Source, m.Redelivered
+	v.Under, v.Number, v.DataType, v.Sealed = m.Agreement, m.Number, m.DataType, m.Sealed
+	if m.DerivedFrom != nil {
+		v.DerivedFrom = hex.EncodeToString(m.DerivedFrom[:])
+	}
+	return v
+}
 
 // WithCompromise adds the ledger's present word that the signer's key has been
 // in the wrong hands since some time, which may be zero for never. A message that
