@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/cxl"
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
@@ -26,8 +27,12 @@ func (w witness) claim(ctx context.Context, seen sighting) (*entry.Message, erro
 	// A signature that cannot be parsed is claimed as none. A verifier names the fault.
 	payload := seen.body
 	if signed, err := pki.ParseMessage(seen.body, seen.signature); err == nil {
-		m.Signature, payload = entry.SignatureOf(signed), signed.Payload
-		m.Checked = w.checker.Check(ctx, signed, seen.topic)
+		m.Signature, m.Agreement, payload = entry.SignatureOf(signed), signed.Agreement, signed.Payload
+		// A relay signs for the source topic, so its delivery is no forgery. Nor does
+		// it bear out a claim on this topic, which is all that was seen.
+		if _, id, source, ok := topic.SplitDelivery(seen.topic); !ok || id != signed.Agreement || source != signed.Topic {
+			m.Checked = w.checker.Check(ctx, signed, seen.topic)
+		}
 	}
 	m.Conversation = cxl.Conversation(payload)
 	for _, field := range []*string{&m.BrokerUser, &m.Vhost, &m.Queue} {

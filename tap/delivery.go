@@ -24,29 +24,38 @@ const (
 	// Rejected: forged, moved to another topic, or signed by a key that is not
 	// good. The verdict's code says which.
 	Rejected Outcome = "rejected"
+	// CannotOpen: genuine, but sealed, and this subscriber's keys do not open it.
+	CannotOpen Outcome = "cannot-open"
 
 	// NotLoggedYet: nothing speaks against it, but its receipt did not come in time.
 	NotLoggedYet Outcome = "not-logged-yet"
+	// NoKeyYet: genuine, but sealed, and its owner has issued this subscriber no key
+	// for it so far.
+	NoKeyYet Outcome = "no-key-yet"
 	// LedgerUnreachable: it could not be checked, or revocations are not arriving.
 	LedgerUnreachable Outcome = "ledger-unreachable"
-	// Throttled: its key was not looked up, because so many unknown ones just were.
+	// Throttled: its key or agreement was not looked up, because so many unknown ones just were.
 	Throttled Outcome = "throttled"
 )
 
 // Undecided reports whether the same message might pass later.
 func (o Outcome) Undecided() bool {
-	return o == NotLoggedYet || o == LedgerUnreachable || o == Throttled
+	return o == NotLoggedYet || o == NoKeyYet || o == LedgerUnreachable || o == Throttled
 }
 
 // A Delivery is a message with the subscriber's judgement of it.
 type Delivery struct {
-	// Topic is where the message arrived.
-	Topic   string  `json:"topic"`
+	// Topic is where the message arrived or, if Relayed, its source's topic.
+	Topic string `json:"topic"`
+	// Relayed is set if it arrived under the delivery prefix of the subscriber's agreement.
+	Relayed bool    `json:"relayed,omitzero"`
 	Outcome Outcome `json:"outcome"`
 	// Reason is one line for people.
 	Reason string `json:"reason"`
-	// Payload is the content. It is nil unless the delivery is OK or a Duplicate.
+	// Payload is the content, unsealed. It is nil unless the delivery is OK or a Duplicate.
 	Payload []byte `json:"-"`
+	// Closed lists, as JSON pointers, the payload's sealed fields that did not open.
+	Closed []string `json:"closed,omitempty"`
 	// Body and Signature are as they arrived, and may be anything.
 	Body      []byte `json:"-"`
 	Signature string `json:"-"`
@@ -60,8 +69,8 @@ type Delivery struct {
 	// Redelivered and Retained are the broker's word.
 	Redelivered bool `json:"redelivered,omitzero"`
 	Retained    bool `json:"retained,omitzero"`
-	// Skipped counts the signer's numbers between the highest so far and this
-	// one. Those messages are late or missing.
+	// Skipped counts the signer's or the agreement's numbers between the highest so
+	// far and this one. Those messages are late or missing.
 	Skipped uint64 `json:"skipped,omitzero"`
 	// KeysAsOf is the time up to which revocations had arrived.
 	KeysAsOf time.Time `json:"keys_as_of,omitzero"`

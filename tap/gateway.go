@@ -79,6 +79,9 @@ func (c *GatewayConfig) check() (under string, err error) {
 	if under, err = topic.Canonical(strings.TrimRight(c.Under, "/.")); err != nil {
 		return "", fmt.Errorf("the place for signed messages: %w", err)
 	}
+	if c.Seal != nil {
+		return "", errors.New("a gateway does not seal, since its originals are on the broker in the clear")
+	}
 	if c.MaxBody < 0 {
 		return "", errors.New("the largest body cannot be negative")
 	}

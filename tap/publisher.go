@@ -26,12 +26,17 @@ type PublisherConfig struct {
 	// Detached puts the signature in a header and leaves the body as it is, for
 	// consumers that know nothing of signatures. It needs AMQP or MQTT 5.
 	Detached bool
+	// Agreement is the id of an agreement to publish, or of a contract with a grant to
+	// write, for topics of another member. The signed header names it.
+	Agreement uint64
+	// Seal, if set, encrypts each payload before it is signed.
+	Seal *SealConfig
 	// Ledger, if set, logs each confirmed message, so that no tap is needed.
 	Ledger *api.Client
 	// Keyring, if set, conceals what is logged.
 	Keyring *privacy.Keyring
-	// Timeout bounds each call's wait for the broker, and then for the ledger.
-	// The default is 30 seconds.
+	// Timeout bounds each call's wait for a key to seal with, then for the broker, and
+	// then for the ledger. The default is 30 seconds.
 	Timeout time.Duration
 	// Logger hears of lost connections. The default is [slog.Default].
 	Logger *slog.Logger
@@ -47,6 +52,7 @@ type Publisher struct {
 	place   link.Place
 	sender  *link.Sender
 	witness witness
+	sealer  *sealer // Nil unless it seals.
 
 	mu   sync.Mutex
 	run  pki.RunID
@@ -99,6 +105,12 @@ func NewPublisher(ctx context.Context, config PublisherConfig) (*Publisher, erro
 		}
 		return nil, unanswered(err)
 	}
+	if config.Seal != nil {
+		if p.sealer, err = newSealer(ctx, *config.Seal); err != nil {
+			p.sender.Close()
+			return nil, err
+		}
+	}
 	return p, nil
 }
 
@@ -123,9 +135,18 @@ func (p *Publisher) PublishAll(ctx context.Context, onTopic string, payloads ...
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
+	header := pki.MessageHeader{Topic: onTopic}
+	if p.sealer != nil {
+		sealing, cancel := context.WithTimeout(ctx, p.config.Timeout)
+		defer cancel()
+		if payloads, err = p.sealer.sealAll(sealing, onTopic, payloads); err != nil {
+			return nil, err
+		}
+		header.Sealed = pki.SealedWhole
+	}
 	var sent []*Sent
 	for _, payload := range payloads {
-		s, err := p.sign(pki.MessageHeader{Topic: onTopic}, payload)
+		s, err := p.sign(header, payload)
 		if err != nil {
 			return sent, errors.Join(err, p.Retry(ctx, sent...))
 		}
@@ -135,7 +156,7 @@ func (p *Publisher) PublishAll(ctx context.Context, onTopic string, payloads ...
 }
 
 // Forward publishes a body as it is: one that was signed elsewhere, or is to
-// stay unsigned.
+// stay unsigned. It seals nothing.
 func (p *Publisher) Forward(ctx context.Context, onTopic string, body []byte) (*Sent, error) {
 	onTopic, err := p.destination(onTopic)
 	if err != nil {
@@ -163,7 +184,7 @@ func (p *Publisher) sign(header pki.MessageHeader, payload []byte) (s *Sent, err
 		p.run, p.last = pki.NewRunID(), map[string]uint64{}
 	}
 	s = &Sent{Topic: onTopic, Run: p.run, Seq: p.last[onTopic] + 1, Body: payload}
-	header.Run, header.Seq = s.Run, s.Seq
+	header.Run, header.Seq, header.Agreement = s.Run, s.Seq, p.config.Agreement
 	if p.config.Detached {
 		s.Signature, err = p.config.Signer.SignDetached(header, payload)
 	} else {
@@ -274,5 +295,8 @@ func describe(sent []*Sent) string {
 // Close disconnects. Calls that are still waiting for the broker fail.
 func (p *Publisher) Close() error {
 	p.sender.Close()
+	if p.sealer != nil {
+		p.sealer.Close()
+	}
 	return nil
 }

@@ -9,10 +9,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/counterfoil/counterfoil/abe/authority"
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 	"github.com/counterfoil/counterfoil/tap/internal/replay"
+	"github.com/counterfoil/counterfoil/tap/internal/rights"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
@@ -28,13 +31,27 @@ const (
 	LevelReceipt
 )
 
-// SubscriberConfig describes a Subscriber. Broker, Topics and Ledger are required.
+// SubscriberConfig describes a Subscriber. Broker, Ledger and one of Topics and
+// Agreement are required.
 type SubscriberConfig struct {
 	Broker Broker
 	// Topics are patterns, in either protocol's spelling.
 	Topics []string
-	Ledger *api.Client
-	Level  Level
+	// Agreement is the id of one under which the Ledger's member reads. On AMQP its
+	// messages come from the agreement's own queue, unless Queue names another.
+	Agreement uint64
+	Ledger    *api.Client
+	Level     Level
+	// Keys open sealed payloads and fields. They are registered to the Ledger's member,
+	// with the purpose encrypt.
+	Keys []*pki.Signer
+
+	// AcknowledgeEvery is how often the numbers of the agreement's handled deliveries
+	// are signed for on the ledger, as they also are by Close. The default is 10
+	// seconds. It takes an admin key, or a subject with the role "agreements".
+	AcknowledgeEvery time.Duration
+	// NoAcknowledge leaves that to someone else.
+	NoAcknowledge bool
 
 	// Queue names an AMQP queue or MQTT session that collects messages while the
 	// Subscriber is away. Without one, they are missed.
@@ -45,8 +62,8 @@ type SubscriberConfig struct {
 	// MaxAge, if set, makes a Duplicate of any message that was signed longer ago.
 	MaxAge time.Duration
 
-	// Wait is how long after its arrival a message may wait for its receipt, or
-	// for the ledger to answer. The default is 10 seconds.
+	// Wait is how long after its arrival a message may wait for its receipt, its
+	// key or an answer from the ledger. The default is 10 seconds.
 	Wait time.Duration
 	// Grace is how long cached keys are still believed at LevelSignature once
 	// revocations stop arriving. Such deliveries are marked Stale. The default is none.
@@ -70,25 +87,34 @@ type Subscriber struct {
 	place    link.Place
 	receiver *link.Receiver
 	keys     *keycache.Cache
+	rights   *rights.Cache
+	opener   *authority.Opener // Nil without keys.
+	feed     *feed             // Nil without an agreement.
 	dead     *deadLetters
 	life     context.Context
 	end      context.CancelFunc
 
 	busy  sync.Mutex // Held by Receive. It guards the rest.
 	guard *replay.Guard
-	held  *link.Incoming // Taken from the receiver, and not yet acknowledged.
+	held  *link.Incoming // Taken from the receiver, and not yet handled.
+	acks  []func() error // For the broker, of messages that were handled.
 }
+
+// ackGroup is how many of an agreement's messages share one wait for the disk.
+const ackGroup = 64
 
 func (c *SubscriberConfig) check() error {
 	switch {
 	case c.Ledger == nil:
 		return errors.New("a subscriber needs a client of the ledger")
+	case c.Agreement != 0 && len(c.Topics) > 0:
+		return errors.New("an agreement says what its topics are: name one or the other")
 	case c.Level != LevelSignature && c.Level != LevelReceipt:
 		return fmt.Errorf("level %d is neither LevelSignature nor LevelReceipt", c.Level)
 	case c.AcceptUnsigned && c.Level != LevelReceipt:
 		return errors.New("unsigned messages can be accepted only at the receipt level, since nothing else speaks for them")
-	case c.Wait < 0 || c.Grace < 0 || c.MaxAge < 0:
-		return errors.New("the wait, the grace and the maximum age cannot be negative")
+	case c.Wait < 0 || c.Grace < 0 || c.MaxAge < 0 || c.AcknowledgeEvery < 0:
+		return errors.New("the wait, the grace, the maximum age and the time between acknowledgements cannot be negative")
 	}
 	return nil
 }
@@ -101,37 +127,72 @@ func Subscribe(ctx context.Context, config SubscriberConfig) (*Subscriber, error
 		return nil, err
 	}
 	config.Wait = cmp.Or(config.Wait, 10*time.Second)
-	s := &Subscriber{config: config, place: place, guard: replay.NewGuard()}
+	s := &Subscriber{config: config, place: place, guard: replay.NewGuard(), rights: rights.NewCache(config.Ledger)}
 	s.life, s.end = context.WithCancel(context.Background())
-	if err := s.open(ctx); err != nil {
+	if err := s.start(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Subscriber) open(ctx context.Context) (err error) {
-	if s.receiver, err = link.NewReceiver(s.place, s.config.Queue, s.config.Topics); err != nil {
-		return err
+// prepare makes all that the receiver needs, and the receiver, which it does not start.
+func (s *Subscriber) prepare(ctx context.Context) (err error) {
+	c := s.config
+	if c.Agreement == 0 {
+		if s.receiver, err = link.NewReceiver(s.place, c.Queue, c.Topics); err != nil {
+			return err
+		}
 	}
-	if s.config.Dir != "" {
-		guard, err := replay.Open(s.config.Dir)
+	if len(c.Keys) > 0 {
+		if s.opener, err = authority.NewOpener(c.Ledger, c.Keys...); err != nil {
+			return err
+		}
+	}
+	if c.Dir != "" {
+		guard, err := replay.Open(c.Dir)
 		if err != nil {
 			return err
 		}
 		s.guard = guard
+	}
+	if c.Agreement != 0 {
+		if err := s.join(ctx); err != nil {
+			return fmt.Errorf("agreement %d: %w", c.Agreement, err)
+		}
+	}
+	return nil
+}
+
+func (s *Subscriber) start(ctx context.Context) (err error) {
+	patience := max(s.config.Wait, 10*time.Second)
+	preparing, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := s.prepare(preparing); err != nil {
+		return err
 	}
 	if s.config.DeadLetter != "" {
 		if s.dead, err = openDeadLetters(ctx, s.place, s.config.DeadLetter, s.receiver); err != nil {
 			return err
 		}
 	}
-	contact, cancel := context.WithTimeout(ctx, max(s.config.Wait, 10*time.Second))
+	contact, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if s.keys, err = keycache.Start(contact, s.config.Ledger, s.place.Logger); err != nil {
 		return err
 	}
-	return unanswered(s.receiver.Start(ctx))
+	f := s.feed
+	if f == nil {
+		return unanswered(s.receiver.Start(ctx))
+	}
+	if err := f.start(ctx, s.receiver, patience); err != nil {
+		return err
+	}
+	f.tasks.Go(func() { f.follow(s.life, s.receiver) })
+	if !s.config.NoAcknowledge {
+		f.tasks.Go(func() { f.acknowledgeEvery(s.life, cmp.Or(s.config.AcknowledgeEvery, 10*time.Second)) })
+	}
+	return nil
 }
 
 // Receive calls handle for each message, good or bad, one at a time and in order
@@ -141,7 +202,7 @@ func (s *Subscriber) open(ctx context.Context) (err error) {
 //
 // Otherwise Receive returns ctx's error, nil after Close, or a fault that trying
 // again would not mend. To stop after a message, cancel ctx and return nil.
-func (s *Subscriber) Receive(ctx context.Context, handle func(*Delivery) error) error {
+func (s *Subscriber) Receive(ctx context.Context, handle func(*Delivery) error) (err error) {
 	if !s.busy.TryLock() {
 		return errors.New("the subscriber is receiving already")
 	}
@@ -152,23 +213,26 @@ func (s *Subscriber) Receive(ctx context.Context, handle func(*Delivery) error) 
 	if s.held != nil {
 		s.held.Arrived = time.Now()
 	}
-	for s.life.Err() == nil {
-		if err := s.step(ctx, handle); err != nil && (s.life.Err() == nil || !errors.Is(err, context.Canceled)) {
-			return err
-		}
+	for err == nil && s.life.Err() == nil {
+		err = s.step(ctx, handle)
 	}
-	return nil
+	if s.life.Err() != nil && errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	return cmp.Or(s.release(), err)
 }
 
 // step hands a message over before it remembers it. A crash between the two
 // repeats that one message; the other order would lose it.
 func (s *Subscriber) step(ctx context.Context, handle func(*Delivery) error) (err error) {
 	if s.held == nil {
-		if s.held, err = s.receiver.Next(ctx); err != nil {
+		if s.held, err = s.receiver.Next(ctx); err != nil && s.feed != nil {
+			return s.feed.explain(ctx, err)
+		} else if err != nil {
 			return err
 		}
 	}
-	d, mark, err := s.judge(ctx, s.held)
+	d, remember, err := s.judge(ctx, s.held)
 	if err = cmp.Or(ctx.Err(), err); err != nil { // An interrupted check says nothing of the message.
 		return err
 	}
@@ -184,21 +248,39 @@ func (s *Subscriber) step(ctx context.Context, handle func(*Delivery) error) (er
 			return err
 		}
 	}
-	if mark != nil {
-		if err = s.guard.Record(*mark); err != nil {
+	if remember != nil {
+		if err = remember(); err != nil {
 			err = fmt.Errorf("remembering a handled message: %w", err)
 		}
 	}
-	_ = s.held.Ack() // If the connection has gone, the message returns as a duplicate.
-	s.held = nil
-	return err
+	s.acks, s.held = append(s.acks, s.held.Ack), nil
+	if s.feed != nil && s.receiver.Waiting() && len(s.acks) < ackGroup {
+		return err
+	}
+	return cmp.Or(err, s.release())
+}
+
+// release lets the broker forget the handled messages, but not before their numbers
+// are on disk: otherwise a power cut would leave them unacknowledged for ever.
+func (s *Subscriber) release() error {
+	if s.feed != nil && len(s.acks) > 0 {
+		if err := s.feed.tally.Flush(); err != nil {
+			return fmt.Errorf("remembering handled messages: %w", err)
+		}
+	}
+	for _, ack := range s.acks {
+		_ = ack() // If the connection has gone, the message returns as a duplicate.
+	}
+	s.acks = s.acks[:0]
+	return nil
 }
 
 // Stale returns why revocations are not reaching the Subscriber, or nil if they are.
 func (s *Subscriber) Stale() error { return s.keys.Contact().Lost }
 
 // Close waits for a running handler, so a handler must not call it. Messages that
-// were not handled stay in the Queue, if there is one.
+// were not handled stay in the Queue, if there is one. Deliveries that it cannot
+// acknowledge are reported to the Logger and, with a Dir, left to the next run.
 func (s *Subscriber) Close() error {
 	s.end()
 	s.busy.Lock()
@@ -212,5 +294,9 @@ func (s *Subscriber) Close() error {
 	if s.dead != nil {
 		s.dead.sender.Close()
 	}
-	return s.guard.Close()
+	var err error
+	if s.feed != nil {
+		err, s.feed = s.feed.close(!s.config.NoAcknowledge), nil
+	}
+	return errors.Join(err, s.guard.Close())
 }

@@ -63,6 +63,9 @@ func (d *Delivery) headers() map[string]string {
 	set(v.Subject != "", "foil-seq", strconv.FormatUint(v.Seq, 10))
 	set(v.Source != "", "foil-source", v.Source)
 	set(v.SourceRedelivered, "foil-source-redelivered", "true")
+	set(v.Under != 0, "foil-agreement", strconv.FormatUint(v.Under, 10))
+	set(v.Number != 0, "foil-number", strconv.FormatUint(v.Number, 10))
+	set(len(d.Closed) > 0, "foil-closed-fields", strconv.Itoa(len(d.Closed)))
 	set(v.Index != 0, "foil-index", strconv.FormatUint(v.Index, 10))
 	set(d.Stale, "foil-stale", "true")
 	return h

@@ -63,19 +63,22 @@ func (r *rig) publisher(c tap.PublisherConfig) *tap.Publisher {
 	return p
 }
 
-// subscriber is the recycler's, and by default takes all that is the factory's.
+// subscriber is by default the recycler's, and takes all that is the factory's.
 func (r *rig) subscriber(c tap.SubscriberConfig) *tap.Subscriber {
 	r.Helper()
 	if c.Broker.URL == "" {
 		c.Broker = r.broker
 	}
-	if c.Topics == nil {
+	if c.Topics == nil && c.Agreement == 0 {
 		c.Topics = []string{"factory/#"}
 	}
 	if c.Wait == 0 {
 		c.Wait = tapPatience
 	}
-	c.Ledger, c.Logger = ledgertest.Client(r.T, r.ledger, "recycler"), r.logger()
+	if c.Ledger == nil {
+		c.Ledger = r.as("recycler")
+	}
+	c.Logger = r.logger()
 	s, err := tap.Subscribe(r.ctx, c)
 	r.must(err)
 	r.Cleanup(func() { r.must(s.Close()) })

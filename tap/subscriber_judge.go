@@ -9,9 +9,7 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
-	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
-	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 	"github.com/counterfoil/counterfoil/tap/internal/replay"
@@ -21,36 +19,47 @@ import (
 // answerTimeout is how long past its deadline a request may take to come back.
 const answerTimeout = 5 * time.Second
 
-// judge also returns the mark to remember once the message has been handled. Only
-// a message that verified has one, so a forgery cannot use up a number.
-func (s *Subscriber) judge(ctx context.Context, in *link.Incoming) (d *Delivery, mark *replay.Mark, err error) {
+// judge also returns what to call, unless it is nil, once the message has been handled.
+// Only a message that verified is remembered, so a forgery cannot use up a number.
+func (s *Subscriber) judge(ctx context.Context, in *link.Incoming) (d *Delivery, remember func() error, err error) {
 	d = &Delivery{Topic: in.Topic, Body: in.Body, Signature: in.Signature, Redelivered: in.Redelivered, Retained: in.Retained}
-	// Counting from arrival keeps the waits of a backlog from adding up.
-	deadline := in.Arrived.Add(s.config.Wait)
+	if !s.judgeArrival(ctx, d, in) {
+		return d, nil, nil
+	}
 	m, malformed := pki.ParseMessage(in.Body, in.Signature)
-	switch {
-	case !s.receiver.Wants(in.Topic):
-		d.adopt(receipt.WrongTopic.Verdict(fmt.Sprintf("it arrived on %s, which was not subscribed to", in.Topic)))
-	case errors.Is(malformed, pki.ErrUnsigned) && s.config.AcceptUnsigned:
-		err = s.judgeReceipt(ctx, d, deadline)
-	case errors.Is(malformed, pki.ErrUnsigned):
+	switch unsigned := errors.Is(malformed, pki.ErrUnsigned); {
+	case unsigned && s.config.AcceptUnsigned && !d.Relayed:
+		err = s.judgeReceipt(ctx, d, s.deadline(in))
+	case unsigned:
 		d.conclude(Unsigned, "unsigned: nothing shows who sent it")
 	case malformed != nil:
 		d.adopt(receipt.BadSignature.Verdict(malformed.Error()))
-	case m.Topic != in.Topic:
-		d.adopt(receipt.WrongTopic.Verdict(fmt.Sprintf("its header names %s, but it arrived on %s", m.Topic, in.Topic)))
 	default:
-		err = s.judgeSigned(ctx, d, m, deadline)
+		err = s.judgeSigned(ctx, d, m, in)
 	}
-	if d.OK() {
-		mark = s.judgeNovelty(d, m)
+	if d.OK() && d.Verdict.Sealed != "" {
+		s.unseal(ctx, d, s.deadline(in))
 	}
-	return d, mark, err
+	switch {
+	case !d.OK():
+	case d.Relayed && m.Number != 0:
+		remember = s.judgeNumber(d, m)
+	default:
+		remember = s.judgeNovelty(d, m)
+	}
+	return d, remember, err
 }
 
-func (s *Subscriber) judgeSigned(ctx context.Context, d *Delivery, m *pki.Message, deadline time.Time) error {
+// deadline counts from arrival, which keeps the waits of a backlog from adding up.
+func (s *Subscriber) deadline(in *link.Incoming) time.Time { return in.Arrived.Add(s.config.Wait) }
+
+func (s *Subscriber) judgeSigned(ctx context.Context, d *Delivery, m *pki.Message, in *link.Incoming) error {
+	if how := s.misplaced(d, m); how != "" {
+		d.adopt(receipt.WrongTopic.Verdict(how))
+		return nil
+	}
 	// An id is its key's hash, so even an old record exposes a forgery, at once.
-	cached := s.keys.Cached(m.Key)
+	cached, deadline := s.keys.Cached(m.Key), s.deadline(in)
 	if cached != nil && !checkSignature(d, m, cached) {
 		return nil
 	}
@@ -58,25 +67,28 @@ func (s *Subscriber) judgeSigned(ctx context.Context, d *Delivery, m *pki.Messag
 	if key == nil || cached == nil && !checkSignature(d, m, key) {
 		return nil
 	}
-	now := time.Now()
-	if d.KeysAsOf.After(now) {
-		now = d.KeysAsOf
-	}
-	present := presentVerdict(m, key, key.Standing(m.Topic, now))
-	if s.config.Level == LevelSignature {
+	now := later(time.Now(), d.KeysAsOf)
+	standing := key.Standing(m.Topic, now)
+	claimsRight := standing == entry.NoRight && m.Agreement != 0 && inScope(key, m.Topic)
+	switch present := presentVerdict(m, key, standing); {
+	case d.Relayed && key.Member != s.feed.provider:
+		v := receipt.NoRight.Verdict(fmt.Sprintf("%s signed it, but only %s delivers under agreement %d", key.Subject, s.feed.provider, s.feed.id))
+		d.adopt(v.WithSigner(key.Subject, m))
+	case s.config.Level == LevelSignature && claimsRight:
+		s.judgeRight(ctx, d, m, key, in, now)
+	case s.config.Level == LevelSignature:
 		d.adopt(present)
-		return nil
-	}
-	// A key that is no longer good may have been when the message was logged.
-	// But it cannot be logged as good from now on, so there is nothing to wait for.
-	if present.Code != receipt.Verified {
-		deadline = time.Now()
-	}
-	if err := s.judgeReceipt(ctx, d, deadline); err != nil {
-		return err
-	}
-	if d.Outcome == NotLoggedYet && present.Code != receipt.Verified {
-		d.adopt(present)
+	case standing == entry.Good || claimsRight:
+		return s.judgeReceipt(ctx, d, deadline)
+	default:
+		// A key that is no longer good may have been when the message was logged.
+		// But it cannot be logged as good from now on, so there is nothing to wait for.
+		if err := s.judgeReceipt(ctx, d, time.Now()); err != nil {
+			return err
+		}
+		if d.Outcome == NotLoggedYet {
+			d.adopt(present)
+		}
 	}
 	return nil
 }
@@ -130,10 +142,7 @@ var standingWords = map[entry.Standing]string{
 // presentVerdict judges a sound signature by its key's standing now. Unlike a
 // receipt's verdict, it says nothing of logging.
 func presentVerdict(m *pki.Message, key *api.KeyInfo, standing entry.Standing) receipt.Verdict {
-	v := receipt.Verdict{
-		Code: receipt.CodeOf(standing), Topic: m.Topic, Subject: key.Subject, Member: topic.Owner(key.Subject),
-		Key: m.Key, Signed: m.Time, Run: m.Run, Seq: m.Seq, Source: m.Source, SourceRedelivered: m.Redelivered,
-	}
+	v := receipt.Verdict{Code: receipt.CodeOf(standing), Topic: m.Topic}.WithSigner(key.Subject, m)
 	switch words, known := standingWords[standing]; {
 	case standing == entry.Good && m.Source != "":
 		v.Payload = m.Payload
@@ -151,16 +160,10 @@ func presentVerdict(m *pki.Message, key *api.KeyInfo, standing entry.Standing) r
 
 // judgeReceipt fails only if the subscriber's own secrets cannot be read.
 func (s *Subscriber) judgeReceipt(ctx context.Context, d *Delivery, deadline time.Time) error {
-	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), 0)+answerTimeout)
-	defer cancel()
-	for pause := (broker.Backoff{}); ; {
-		if err := s.askForReceipt(ctx, d, time.Until(deadline)); err != nil {
-			return err
-		}
-		if !d.Outcome.Undecided() || !time.Now().Before(deadline) || pause.Wait(ctx) != nil {
-			return nil
-		}
-	}
+	return persevere(ctx, deadline, func(ctx context.Context) (again bool, err error) {
+		err = s.askForReceipt(ctx, d, time.Until(deadline))
+		return err == nil && d.Outcome.Undecided(), err
+	})
 }
 
 func (s *Subscriber) askForReceipt(ctx context.Context, d *Delivery, wait time.Duration) error {
@@ -198,26 +201,54 @@ func (s *Subscriber) askForReceipt(ctx context.Context, d *Delivery, wait time.D
 
 // judgeNovelty turns a genuine message that is not new into a Duplicate. For an
 // unsigned one, m is nil and there is only the broker's word.
-func (s *Subscriber) judgeNovelty(d *Delivery, m *pki.Message) *replay.Mark {
-	duplicate := func(format string, args ...any) { d.conclude(Duplicate, "duplicate: "+fmt.Sprintf(format, args...)) }
-	var mark *replay.Mark
+func (s *Subscriber) judgeNovelty(d *Delivery, m *pki.Message) (remember func() error) {
 	finding := replay.New
 	if m != nil {
-		mark = new(replay.MarkOf(m))
-		finding, d.Skipped = s.guard.Check(*mark)
+		mark := replay.MarkOf(m)
+		finding, d.Skipped = s.guard.Check(mark)
+		remember = func() error { return s.guard.Record(mark) }
 	}
 	switch {
 	case finding == replay.Seen:
-		duplicate("message %d of %s's run %s was handed over before", m.Seq, d.Verdict.Subject, m.Run)
+		d.duplicate("message %d of %s's run %s was handed over before", m.Seq, d.Verdict.Subject, m.Run)
 	case finding == replay.Forgotten:
-		duplicate("message %d of %s's run %s is too late to be told from a replay", m.Seq, d.Verdict.Subject, m.Run)
-	case d.Retained:
-		duplicate("the broker retained it from before the subscription")
+		d.duplicate("message %d of %s's run %s is too late to be told from a replay", m.Seq, d.Verdict.Subject, m.Run)
+	case s.doubt(d, m, m != nil && s.guard.Durable()) && d.Retained:
 		return nil // A session may yet deliver the original.
-	case m != nil && s.config.MaxAge > 0 && time.Since(m.Time) > s.config.MaxAge:
-		duplicate("it was signed at %s, too long ago to be told from a replay", m.Time.Format(time.RFC3339))
-	case d.Redelivered && (m == nil || !s.guard.Durable()):
-		duplicate("the broker has delivered it before, and there is no record of whether it was handled")
 	}
-	return mark
+	return remember
+}
+
+// judgeNumber is judgeNovelty for a relay's delivery. After a crash the relay signs
+// it again in a new run, so only its number tells that it is the same. To remember
+// a number is also to sign for it, so a delivery in doubt is not remembered.
+func (s *Subscriber) judgeNumber(d *Delivery, m *pki.Message) (remember func() error) {
+	f := s.feed
+	handled, skipped := f.tally.Check(m.Number)
+	if handled || d.Redelivered && f.signedFor.Has(m.Number) {
+		d.duplicate("delivery %d under agreement %d was handed over before", m.Number, f.id)
+		return nil
+	}
+	if d.Skipped = skipped; s.doubt(d, m, s.guard.Durable() || !s.config.NoAcknowledge) {
+		return nil
+	}
+	return func() error { return f.tally.Record(m.Number) }
+}
+
+// doubt makes a Duplicate of a message that is not remembered but may not be new,
+// given whether there is a record of those handled before this run.
+func (s *Subscriber) doubt(d *Delivery, m *pki.Message, onRecord bool) bool {
+	switch {
+	case d.Retained:
+		d.duplicate("the broker retained it from before the subscription")
+	case m != nil && s.config.MaxAge > 0 && time.Since(m.Time) > s.config.MaxAge:
+		d.duplicate("it was signed at %s, too long ago to be told from a replay", m.Time.Format(time.RFC3339))
+	case d.Redelivered && !onRecord:
+		d.duplicate("the broker has delivered it before, and there is no record of whether it was handled")
+	}
+	return d.Outcome == Duplicate
+}
+
+func (d *Delivery) duplicate(format string, args ...any) {
+	d.conclude(Duplicate, "duplicate: "+fmt.Sprintf(format, args...))
 }

@@ -22,6 +22,9 @@ const setupTimeout = 30 * time.Second
 // ErrClosed is the error of a Sender or Receiver that has been closed.
 var ErrClosed = errors.New("closed")
 
+// ErrNoQueue is the refusal of a broker that lacks a queue which is its own to make.
+var ErrNoQueue = fmt.Errorf("%w to read a queue that it does not have", broker.ErrRefused)
+
 // A Place is where topics live on a broker.
 type Place struct {
 	Endpoint    broker.Endpoint

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -38,16 +39,25 @@ func (m *Incoming) weight() int64 {
 
 // A Receiver holds a subscription.
 type Receiver struct {
-	place    Place
-	queue    string
-	patterns []string
-	filters  []string // The patterns as the broker spells them.
+	place Place
+	queue string
+	// given is set if the queue is declared and bound by someone else.
+	given bool
+
+	target     atomic.Pointer[target]
+	retargeted chan struct{}
 
 	inbox chan *Incoming
 	room  *semaphore.Weighted
 	life  context.Context
 	end   context.CancelCauseFunc
 	tasks sync.WaitGroup
+}
+
+// A target is what is subscribed to.
+type target struct {
+	patterns []string
+	filters  []string // The patterns as the broker spells them.
 }
 
 // An inlet is one connection.
@@ -60,7 +70,7 @@ type inlet struct {
 // an AMQP queue or MQTT session that outlasts the connection.
 func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error) {
 	r := &Receiver{
-		place: place, queue: queue,
+		place: place, queue: queue, retargeted: make(chan struct{}, 1),
 		inbox: make(chan *Incoming, inboxBytes/minWeight), room: semaphore.NewWeighted(inboxBytes),
 	}
 	if len(queue) > 255 {
@@ -71,6 +81,31 @@ func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	return r, nil
+}
+
+// NewQueueReceiver prepares to read an AMQP queue that someone else declares and
+// binds. The patterns serve only [Receiver.Wants].
+func NewQueueReceiver(place Place, queue string, patterns []string) (*Receiver, error) {
+	r, err := NewReceiver(place, queue, patterns)
+	if err == nil {
+		r.given = true
+	}
+	return r, err
+}
+
+// Patterns returns what is subscribed to. The caller must not change it.
+func (r *Receiver) Patterns() []string { return r.target.Load().patterns }
+
+// Retarget subscribes to other patterns, on a new connection.
+func (r *Receiver) Retarget(patterns []string) error {
+	if err := r.parse(patterns); err != nil || r.given {
+		return err
+	}
+	select {
+	case r.retargeted <- struct{}{}:
+	default:
+	}
+	return nil
 }
 
 // Start returns once the subscription is in place, or is held up by messages that
@@ -97,27 +132,29 @@ func ParsePatterns(typed []string) (patterns []string, err error) {
 	return patterns, nil
 }
 
-func (r *Receiver) parse(typed []string) (err error) {
-	if r.patterns, err = ParsePatterns(typed); err != nil {
+func (r *Receiver) parse(typed []string) error {
+	patterns, err := ParsePatterns(typed)
+	if err != nil {
 		return err
 	}
 	spell := r.place.Names.BindingKey
 	if r.place.Endpoint.IsMQTT() {
 		spell = r.place.Names.Filter
 	}
-	r.filters = make([]string, len(typed))
-	for i, pattern := range r.patterns {
-		if r.filters[i], err = spell(pattern); err != nil {
+	filters := make([]string, len(typed))
+	for i, pattern := range patterns {
+		if filters[i], err = spell(pattern); err != nil {
 			return err
 		}
 	}
+	r.target.Store(&target{patterns, filters})
 	return nil
 }
 
 // Wants reports whether topic t was subscribed to. Others can arrive: through an
 // old binding, a CC header or a broker that lies.
 func (r *Receiver) Wants(t string) bool {
-	return slices.ContainsFunc(r.patterns, func(pattern string) bool { return topic.Match(pattern, t) })
+	return slices.ContainsFunc(r.Patterns(), func(pattern string) bool { return topic.Match(pattern, t) })
 }
 
 // Next waits for a message. It fails when ctx ends, the Receiver is closed or the
@@ -154,6 +191,7 @@ func (r *Receiver) maintain(in *inlet) {
 			if r.life.Err() == nil {
 				log.Warn("lost the broker; connecting again", "error", context.Cause(in.ended))
 			}
+		case <-r.retargeted:
 		case <-r.life.Done():
 		}
 		_ = in.close()
@@ -226,7 +264,7 @@ func (r *Receiver) dialMQTT(ctx context.Context) (*inlet, error) {
 		end(conn.Err())
 	}()
 	subscribed := make(chan error, 1)
-	go func() { subscribed <- conn.Subscribe(ended, r.filters...) }()
+	go func() { subscribed <- conn.Subscribe(ended, r.target.Load().filters...) }()
 	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
 	defer cancel()
 	select {
@@ -281,18 +319,34 @@ func (r *Receiver) dialAMQP(ctx context.Context) (*inlet, error) {
 }
 
 func (r *Receiver) consume(channel *amqp.Channel) (<-chan amqp.Delivery, error) {
-	temporary := r.queue == ""
-	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, nil)
+	queue, err := r.declare(channel)
 	if err != nil {
 		return nil, err
-	}
-	for _, key := range r.filters {
-		if err := channel.QueueBind(queue.Name, key, r.place.Exchange, false, nil); err != nil {
-			return nil, err
-		}
 	}
 	if err := channel.Qos(prefetch, 0, false); err != nil {
 		return nil, err
 	}
-	return channel.Consume(queue.Name, "", false, false, false, false, nil)
+	deliveries, err := channel.Consume(queue, "", false, false, false, false, nil)
+	if e, ok := errors.AsType[*amqp.Error](err); ok && r.given && e.Code == amqp.NotFound {
+		return nil, fmt.Errorf("the broker %w, %s", ErrNoQueue, queue)
+	}
+	return deliveries, err
+}
+
+// declare makes and binds the queue, unless it is given, and returns its name.
+func (r *Receiver) declare(channel *amqp.Channel) (string, error) {
+	if r.given {
+		return r.queue, nil
+	}
+	temporary := r.queue == ""
+	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, nil)
+	if err != nil {
+		return "", err
+	}
+	for _, key := range r.target.Load().filters {
+		if err := channel.QueueBind(queue.Name, key, r.place.Exchange, false, nil); err != nil {
+			return "", err
+		}
+	}
+	return queue.Name, nil
 }
