@@ -28,9 +28,14 @@ const consortium = ""
 // those who ask for its owner's resources wait for that.
 type published struct {
 	contracts.Policy
-	// label is its name and version, as in "factory/night@3".
 	label    string
 	compiled func() (*sandbox.Policy, error)
+}
+
+// Label returns a policy's name and version as decisions give them: "factory/night@3"
+// or, for one of the consortium's, "hours@2".
+func Label(p contracts.Policy) string {
+	return strings.TrimPrefix(fmt.Sprintf("%s/%s@%d", p.Owner, p.Name, p.Version), "/")
 }
 
 // A library holds the policies in force. It never changes.
@@ -45,7 +50,7 @@ func newLibrary(all api.PolicyFacts, before *library) *library {
 	l := &library{byOwner: map[string][]*published{}, versions: map[string]string{}, withheld: all.Withheld}
 	for _, p := range all.InForce {
 		next := &published{
-			Policy: p, label: strings.TrimPrefix(fmt.Sprintf("%s/%s@%d", p.Owner, p.Name, p.Version), "/"),
+			Policy: p, label: Label(p),
 			compiled: sync.OnceValues(func() (*sandbox.Policy, error) { return compile(p.Source, p.Owner == consortium) }),
 		}
 		if before != nil {

@@ -64,7 +64,7 @@ type attribute struct {
 type several[T any] []T
 
 func (s *several[T]) UnmarshalJSON(text []byte) error {
-	if bytes.HasPrefix(text, []byte("[")) {
+	if bytes.HasPrefix(text, []byte("[")) || string(text) == "null" {
 		return strictjson.Unmarshal(text, (*[]T)(s))
 	}
 	*s = make([]T, 1)

@@ -27,6 +27,9 @@ type proposeCmd struct {
 
 	AdmitTemplate  proposeAdmitTemplateCmd  `cmd:"" help:"Admit a template for contracts."`
 	RetireTemplate proposeRetireTemplateCmd `cmd:"" help:"Stop new contracts on a template."`
+
+	Policy         proposePolicyCmd         `cmd:"" help:"Put an access policy in force for the whole consortium."`
+	WithdrawPolicy proposeWithdrawPolicyCmd `cmd:"" help:"Take one of the consortium's policies out of force."`
 }
 
 func (*proposeCmd) Help() string {
