@@ -108,14 +108,16 @@ const tailPause = 50 * time.Millisecond
 // page returns what follows the last page. It asks afresh who the caller is and what
 // it may see, since a stream outlasts both.
 func (t *tail) page(ctx context.Context) (p api.EntryPage, err error) {
-	if err := t.api.current(); err != nil {
+	// In this order, nothing that was logged after a revocation is shown.
+	head, err := t.api.current()
+	if err != nil {
 		return p, err
 	}
 	if t.call.Caller, err = t.api.recheck(t.call); err != nil {
 		return p, unauthorised(err)
 	}
 	err = t.call.allowance.scanning(ctx, func() error {
-		s, err := t.api.selection(t.call, t.conditions, t.bounds)
+		s, err := t.api.selectionUnder(head.Size, t.call, t.conditions, t.bounds)
 		if err == nil {
 			p, err = s.page(ctx, api.MaxPage)
 		}
@@ -164,11 +166,12 @@ func (a *API) awaitGrowth(ctx context.Context, size uint64, until time.Time) err
 	return nil
 }
 
-// current fails if the node may be missing new entries, so that a follower moves on.
-func (a *API) current() error {
+// current returns the newest checkpoint, unless it is so old that the node may be
+// missing entries.
+func (a *API) current() (chain.Checkpoint, error) {
 	head, err := a.node.Checkpoint()
 	if err == nil && time.Since(head.Time) > maxAge {
-		return unavailable(wire.Behind, "this node has not heard from a quorum of validators since %s", head.Time.UTC().Format(time.RFC3339))
+		err = unavailable(wire.Behind, "this node has not heard from a quorum of validators since %s", head.Time.UTC().Format(time.RFC3339))
 	}
-	return err
+	return head, err
 }

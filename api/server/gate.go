@@ -163,12 +163,8 @@ const maxAge = 30 * time.Second
 // absent returns the answer that something is not on the ledger, if the node is
 // in a position to know.
 func (a *API) absent(format string, args ...any) error {
-	head, err := a.node.Checkpoint()
-	if err != nil {
+	if _, err := a.current(); err != nil {
 		return err
-	}
-	if time.Since(head.Time) > maxAge {
-		return unavailable(wire.Behind, "this node found nothing, but has not heard from a quorum of validators since %s", head.Time.UTC().Format(time.RFC3339))
 	}
 	return notFound(format, args...)
 }

@@ -121,11 +121,15 @@ func (a *API) selection(c *call, conditions Conditions, b Bounds) (*selection, e
 	if err != nil {
 		return nil, err
 	}
-	s := &selection{viewer: a.viewer(c), size: head.Size}
+	return a.selectionUnder(head.Size, c, conditions, b)
+}
+
+func (a *API) selectionUnder(size uint64, c *call, conditions Conditions, b Bounds) (s *selection, err error) {
+	s = &selection{viewer: a.viewer(c), size: size}
 	if s.filter, err = conditions.filter(); err != nil {
 		return nil, err
 	}
-	if s.span, err = a.span(b, head.Size); err != nil {
+	if s.span, err = a.span(b, size); err != nil {
 		return nil, err
 	}
 	// The state is read after the checkpoint, so it knows every agreement under that.

@@ -63,7 +63,7 @@ func (a *API) moment(index string, at time.Time) (uint64, time.Time, error) {
 	at = cmp.Or(at, a.node.Now()).UTC()
 	size, err := a.node.IndexWithin(at.Add(time.Nanosecond), 0, head.Size)
 	if err == nil && size == head.Size {
-		err = a.current()
+		_, err = a.current()
 	}
 	return size, at, err
 }

@@ -72,6 +72,17 @@ func differs(x *Index, all []Record, key, from uint64) error {
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("key %#x from %d has the wrong records: %d of them, want %d", key, from, len(got), len(want))
 	}
+	var back []Record
+	for r, err := range x.LookupBack(key, from) {
+		if err != nil {
+			return err
+		}
+		back = append(back, r)
+	}
+	slices.Reverse(back)
+	if whole, err := collect(x, key, 0); err != nil || !slices.Equal(append(back, got...), whole) {
+		return errors.Join(fmt.Errorf("key %#x before %d has the wrong records: %d of them", key, from, len(back)), err)
+	}
 	return nil
 }
 

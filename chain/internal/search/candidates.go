@@ -244,9 +244,7 @@ func (p *planner) seekAny(clause []term, from place) (posting, error) {
 
 // seek returns a term's first posting from a place on.
 func (p *planner) seek(t term, from place) (posting, error) {
-	p.open.mu.RLock()
-	open := posting{p.place(p.open.first, p.open.first), p.open.terms[t]}
-	p.open.mu.RUnlock()
+	open := posting{p.place(p.open.first, p.open.first), p.open.slicesWith(t)}
 	if open.in == 0 || open.at < from {
 		open.at = nowhere
 	}

@@ -77,8 +77,9 @@ type stretch struct {
 	first uint64
 
 	mu      sync.RWMutex
-	next    uint64 // the first entry that it has not taken
-	terms   map[term]mask
+	next    uint64         // the first entry that it has not taken
+	terms   map[term]int32 // places in masks
+	masks   []mask
 	samples []sample
 	classes map[string]*sliceCounts
 
@@ -87,11 +88,12 @@ type stretch struct {
 	likes     map[string]*like
 	likeBytes int
 	scratch   []byte
+	found     []term
 }
 
 // A like is what messages add that have the same observer, standing, topic, key and agreement.
 type like struct {
-	terms  []term
+	terms  []int32
 	marked mask
 	counts *sliceCounts
 }
@@ -102,10 +104,20 @@ const maxLikeBytes = 4 << 20
 // newStretch returns the stretch that holds the given index, as yet empty.
 func newStretch(index uint64) *stretch {
 	first := index - index%stretchSize
-	return &stretch{first: first, next: first, terms: map[term]mask{}, classes: map[string]*sliceCounts{}, likes: map[string]*like{}}
+	return &stretch{first: first, next: first, terms: map[term]int32{}, classes: map[string]*sliceCounts{}, likes: map[string]*like{}}
 }
 
 func (s *stretch) end() uint64 { return s.first + stretchSize }
+
+// slicesWith returns those in which a term has occurred so far.
+func (s *stretch) slicesWith(t term) mask {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if at, known := s.terms[t]; known {
+		return s.masks[at]
+	}
+	return 0
+}
 
 // fill takes entries from the log up to an index, or until the stretch is full.
 func (s *stretch) fill(x *Index, upTo uint64) error {
@@ -123,7 +135,7 @@ func (s *stretch) fill(x *Index, upTo uint64) error {
 		if bit := mask(1) << slice; l.marked&bit == 0 {
 			l.marked |= bit
 			for _, t := range l.terms {
-				s.terms[t] |= bit
+				s.masks[t] |= bit
 			}
 		}
 		if l.counts != nil {
@@ -152,7 +164,7 @@ func (s *stretch) likeOf(x *Index, encoded []byte) (*like, error) {
 	}
 	if s.likeBytes < maxLikeBytes {
 		s.likes[string(s.scratch)] = l
-		s.likeBytes += len(s.scratch) + 8*cap(l.terms)
+		s.likeBytes += len(s.scratch) + 4*len(l.terms)
 	}
 	return l, nil
 }
@@ -163,7 +175,16 @@ func (s *stretch) newLike(x *Index, encoded []byte) (*like, error) {
 		return nil, err
 	}
 	class := className(&f)
-	l := &like{terms: termsOf(&f), counts: s.classes[class]}
+	s.found = appendTerms(s.found[:0], &f)
+	l := &like{terms: make([]int32, len(s.found)), counts: s.classes[class]}
+	for i, t := range s.found {
+		at, known := s.terms[t]
+		if !known {
+			at = int32(len(s.masks))
+			s.terms[t], s.masks = at, append(s.masks, 0)
+		}
+		l.terms[i] = at
+	}
 	if l.counts == nil {
 		s.samples = append(s.samples, sample(slices.Index(Kinds, f.Kind))<<offsetBits|sample(s.next-s.first))
 		if class != "" {
@@ -179,8 +200,8 @@ func (s *stretch) appendRecords(records Records) Records {
 	put := func(key uint64, tag uint32) {
 		records = append(records, index.Record{Key: key, Tag: tag, Index: s.end() - 1})
 	}
-	for t, in := range s.terms {
-		put(uint64(t), uint32(in))
+	for t, at := range s.terms {
+		put(uint64(t), uint32(s.masks[at]))
 	}
 	for _, sample := range s.samples {
 		put(samplesKey, uint32(sample))

@@ -45,9 +45,8 @@ func agreementTerm(id uint64) term { return termOf(ofAgreement, strconv.FormatUi
 
 var anyAgreement = termOf(ofAgreement, "")
 
-// termsOf returns an entry's terms, some of them twice.
-func termsOf(f *Facts) []term {
-	terms := make([]term, 0, 32)
+// appendTerms appends an entry's terms, some of them twice.
+func appendTerms(terms []term, f *Facts) []term {
 	put := func(label int, texts ...string) {
 		for _, text := range texts {
 			if text != "" {
