@@ -103,13 +103,12 @@ func (e Endpoint) parse() (*url.URL, error) {
 }
 
 func hasPassword(u *url.URL) bool {
-	_, set := u.User.Password()
-	return set
+	password, _ := u.User.Password()
+	return password != ""
 }
 
-// resolve is parse with the credentials for one connection. A user in the URL
-// wins over the Login's, since MQTT names a vhost there: VHOST:USER. VHOST: alone,
-// with its colon percent-encoded, is put before the Login's user.
+// resolve is parse with the credentials for one connection. A user in the URL wins
+// over the Login's, but mqtt://VHOST:@HOST names only RabbitMQ's vhost.
 func (e Endpoint) resolve(ctx context.Context) (*url.URL, error) {
 	u, err := e.parse()
 	if err != nil || e.Login == nil {
@@ -119,9 +118,9 @@ func (e Endpoint) resolve(ctx context.Context) (*url.URL, error) {
 	if err != nil {
 		return nil, fmt.Errorf("logging in: %w", err)
 	}
-	if typed := u.User.Username(); strings.HasSuffix(typed, ":") {
-		user = typed + user
-	} else if typed != "" {
+	if _, colon := u.User.Password(); colon && e.IsMQTT() {
+		user = u.User.Username() + ":" + user
+	} else if typed := u.User.Username(); typed != "" {
 		user = typed
 	}
 	u.User = url.UserPassword(user, password)

@@ -1,12 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"strings"
+	"time"
 
+	"github.com/counterfoil/counterfoil/policy/login"
 	"github.com/counterfoil/counterfoil/tap"
 )
 
@@ -16,8 +21,10 @@ type messagingFlags struct {
 	Exchange   string      `placeholder:"NAME" help:"The AMQP broker's topic exchange, if not amq.topic."`
 }
 
-func (f messagingFlags) read() (tap.Broker, error) {
-	b, err := f.Connection.read()
+func (f messagingFlags) read() (tap.Broker, error) { return f.broker(nil) }
+
+func (f messagingFlags) broker(a *app) (tap.Broker, error) {
+	b, err := f.Connection.broker(a)
 	b.Exchange = f.Exchange
 	return b, err
 }
@@ -29,12 +36,14 @@ type brokerFlags struct {
 	MQTTVersion  string `name:"mqtt-version" placeholder:"3.1.1|5" help:"By default 5, or else 3.1.1."`
 	Prefix       string `placeholder:"TOPIC" help:"Where a member's own broker lies in its namespace, such as factory/plant-2."`
 	PasswordFile string `placeholder:"FILE" help:"File with the broker's password, which may also be in FOIL_BROKER_PASSWORD."`
+	Login        bool   `help:"Log in with tokens signed by --key, at a broker that obeys the ledger."`
+	BrokerName   string `placeholder:"NAME" help:"With --login, the name that tokens are made out to, if not the URL's host."`
 	BrokerCA     string `name:"broker-ca" placeholder:"FILE" help:"Certificates that vouch for the broker, in place of the system's."`
 	BrokerCert   string `placeholder:"FILE" help:"Client certificate for the broker."`
 	BrokerKey    string `placeholder:"FILE" help:"Private key of that certificate."`
 }
 
-func (f brokerFlags) read() (b tap.Broker, err error) {
+func (f brokerFlags) broker(a *app) (b tap.Broker, err error) {
 	b = tap.Broker{URL: f.AMQP + f.MQTT, MQTTVersion: f.MQTTVersion, Prefix: f.Prefix}
 	switch {
 	case (f.AMQP == "") == (f.MQTT == ""):
@@ -42,13 +51,53 @@ func (f brokerFlags) read() (b tap.Broker, err error) {
 	case strings.HasPrefix(f.AMQP, "mqtt") || strings.HasPrefix(f.MQTT, "amqp"):
 		return b, errors.New("--amqp takes an amqp:// URL, and --mqtt an mqtt:// one")
 	}
-	if b.Password = os.Getenv("FOIL_BROKER_PASSWORD"); f.PasswordFile != "" {
-		if b.Password, err = tap.ReadPassword(f.PasswordFile, ""); err != nil {
-			return b, err
-		}
+	switch {
+	case f.Login && f.PasswordFile != "":
+		err = errors.New("give --login or --password-file, not both")
+	case f.Login:
+		b.Login, err = a.brokerLogin(b.URL, f.BrokerName)
+	case f.BrokerName != "":
+		err = errors.New("--broker-name needs --login")
+	case f.PasswordFile != "":
+		b.Password, err = tap.ReadPassword(f.PasswordFile, "")
+	default:
+		b.Password = os.Getenv("FOIL_BROKER_PASSWORD")
+	}
+	if err != nil {
+		return b, err
 	}
 	b.TLS, err = tap.ReadTLS(f.BrokerCA, f.BrokerCert, f.BrokerKey)
 	return b, err
+}
+
+// brokerLogin logs in with a new token for each connection, made out to name or
+// else to the URL's host. Unless the URL names the user, a node is asked, once,
+// whose the key is.
+func (a *app) brokerLogin(rawURL, name string) (func(context.Context) (user, password string, err error), error) {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return nil, errors.New("the broker's URL is malformed") // The cause would quote it.
+	}
+	signer, err := a.signer()
+	if err != nil {
+		return nil, err
+	}
+	subject := u.User.Username()
+	if _, vhostOnly := u.User.Password(); subject == "" || vhostOnly && strings.HasPrefix(u.Scheme, "mqtt") {
+		client, err := a.client()
+		if err != nil {
+			return nil, err
+		}
+		self, err := client.Self(a.context())
+		if err != nil {
+			return nil, fmt.Errorf("asking whose the key is, as the broker's URL names no user: %w", err)
+		}
+		subject = self.Subject
+	}
+	return func(context.Context) (string, string, error) {
+		token, err := login.Token(signer, cmp.Or(name, strings.ToLower(u.Hostname())), 5*time.Minute)
+		return subject, token, err
+	}, nil
 }
 
 // messagingLog is where the libraries report lost connections.

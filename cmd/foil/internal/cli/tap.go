@@ -45,15 +45,15 @@ Examples:
 }
 
 // settings reads the file or the flags.
-func (c *tapCmd) settings() (config tap.Config, keyring string, err error) {
+func (c *tapCmd) settings(a *app) (config tap.Config, keyring string, err error) {
 	if c.Config == "" {
-		source, err := c.Source.read()
+		source, err := c.Source.read(a)
 		return tap.Config{Dir: c.Dir, Sources: []tap.Source{source}}, c.Keyring, err
 	}
 	if !reflect.ValueOf(c.Source).IsZero() {
 		return config, "", errors.New("with --config, the sources are described in the file alone: move the other flags there")
 	}
-	if config, keyring, err = readTapFile(c.Config); err != nil {
+	if config, keyring, err = a.readTapFile(c.Config); err != nil {
 		return config, "", err
 	}
 	if c.Dir != "" {
@@ -65,13 +65,13 @@ func (c *tapCmd) settings() (config tap.Config, keyring string, err error) {
 	return config, keyring, nil
 }
 
-func (f tapSource) read() (s tap.Source, err error) {
+func (f tapSource) read(a *app) (s tap.Source, err error) {
 	if f.Connection.AMQP+f.Connection.MQTT == "" {
 		return s, errors.New("give one of --amqp URL, --mqtt URL and --config FILE")
 	}
-	b, err := f.Connection.read()
+	b, err := f.Connection.broker(a)
 	s = tap.Source{
-		URL: b.URL, Password: b.Password, TLS: b.TLS, Prefix: b.Prefix, MQTTVersion: b.MQTTVersion,
+		URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS, Prefix: b.Prefix, MQTTVersion: b.MQTTVersion,
 		Include: f.Include, Exclude: f.Exclude, Firehose: f.Firehose, Management: f.Management, Queue: f.Queue,
 	}
 	switch {
@@ -93,7 +93,7 @@ type tapRunCmd struct{}
 func (*tapRunCmd) Help() string { return new(tapCmd).Help() }
 
 func (*tapRunCmd) Run(a *app, c *tapCmd) error {
-	config, keyring, err := c.settings()
+	config, keyring, err := c.settings(a)
 	if err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ Example:
 }
 
 func (*tapCheckCmd) Run(a *app, c *tapCmd) error {
-	config, _, err := c.settings()
+	config, _, err := c.settings(a)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type tapFileSource struct {
 	URL          string   `toml:"url"`
 	PasswordFile string   `toml:"password_file"`
 	PasswordEnv  string   `toml:"password_env"` // The name of a variable.
+	Login        bool     `toml:"login"`
+	BrokerName   string   `toml:"broker_name"`
 	CA           string   `toml:"ca"`
 	Cert         string   `toml:"cert"`
 	Key          string   `toml:"key"`
@@ -55,7 +57,7 @@ type tapFileSource struct {
 	ClientID    string   `toml:"client_id"`
 }
 
-func readTapFile(path string) (config tap.Config, keyring string, err error) {
+func (a *app) readTapFile(path string) (config tap.Config, keyring string, err error) {
 	var settings tapFile
 	file, err := tomlfile.Read(path, &settings)
 	if err != nil {
@@ -82,7 +84,7 @@ func readTapFile(path string) (config tap.Config, keyring string, err error) {
 		return config, "", file.Errorf("source", "there is nothing to tap: add a [[source]] with a url")
 	}
 	for i, s := range settings.Sources {
-		source, err := s.read(beside)
+		source, err := s.read(a, beside)
 		if err != nil {
 			return config, "", file.Errorf(fmt.Sprint("source.", i), "%v", err)
 		}
@@ -91,7 +93,7 @@ func readTapFile(path string) (config tap.Config, keyring string, err error) {
 	return config, beside(settings.Keyring), nil
 }
 
-func (f tapFileSource) read(beside func(string) string) (s tap.Source, err error) {
+func (f tapFileSource) read(a *app, beside func(string) string) (s tap.Source, err error) {
 	s = tap.Source{
 		URL: f.URL, Prefix: f.Prefix, Include: f.Include, Exclude: f.Exclude, Temporary: f.Temporary,
 		Follow: f.Follow, Firehose: f.Firehose, Deliveries: f.Deliveries, Management: f.Management, Queue: f.Queue, Quorum: f.Quorum,
@@ -102,6 +104,11 @@ func (f tapFileSource) read(beside func(string) string) (s tap.Source, err error
 	}
 	if s.Password, err = tap.ReadPassword(beside(f.PasswordFile), f.PasswordEnv); err != nil {
 		return s, err
+	}
+	if f.Login {
+		if s.Login, err = a.brokerLogin(f.URL, f.BrokerName); err != nil {
+			return s, err
+		}
 	}
 	if s.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key)); err != nil {
 		return s, err
