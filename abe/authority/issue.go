@@ -18,9 +18,9 @@ const (
 	// maxHolders bounds one member's holders in a scope, and so how long it can make a
 	// turn take for everyone.
 	maxHolders = 64
-	// maxKeyText and keyTextEach keep a key within one statement: each attribute costs its
-	// own length and the second, and all together at most the first.
-	maxKeyText, keyTextEach = 13 << 10, 600
+	// keyRoom is the bytes that a statement has for a key's attributes. Each takes
+	// attributeRoom for its group elements, and its text once in the key and once beside it.
+	keyRoom, attributeRoom = 13 << 10, 600
 	// issuing is how many keys are on their way to the ledger at once.
 	issuing = 8
 )
@@ -117,9 +117,9 @@ func (s *service) admit(scope Scope, candidates []candidate, policies string, un
 				others = append(others, a)
 			}
 		}
-		room := maxKeyText
+		room := keyRoom
 		for _, a := range append(mentioned, others...) {
-			if room -= keyTextEach + 2*len(a.String()); room < 0 {
+			if room -= attributeRoom + 2*len(a.String()); room < 0 {
 				s.warn("not all attributes fit in a key", "scope", scope.String(), "subject", c.Subject, "kept", len(kept), "of", len(c.attributes))
 				break
 			}
@@ -130,20 +130,17 @@ func (s *service) admit(scope Scope, candidates []candidate, policies string, un
 	return admitted
 }
 
-// issueMissing issues an epoch's key to all who lack one, or have gained an attribute.
-func (s *service) issueMissing(ctx context.Context, j *judge, scope Scope, epoch uint64, entitled []entitlement, holders []contracts.IssuedKey) error {
-	// A failure cancels no other issue, whose outcome would then be unknown.
+// issueAll lets no failure cancel another issue, whose outcome would then be unknown.
+func (s *service) issueAll(ctx context.Context, j *judge, scope Scope, next step) error {
 	var issues errgroup.Group
 	issues.SetLimit(issuing)
-	for _, e := range entitled {
-		if !slices.ContainsFunc(holders, func(h contracts.IssuedKey) bool { return h.Key == e.Key && subset(texts(e.attributes), h.Attributes) }) {
-			issues.Go(func() error {
-				if err := s.issue(ctx, j, scope, epoch, e); err != nil {
-					return fmt.Errorf("issuing to %s: %w", e.Subject, err)
-				}
-				return nil
-			})
-		}
+	for _, e := range next.keys {
+		issues.Go(func() error {
+			if err := s.issue(ctx, j, scope, next.epoch, e); err != nil {
+				return fmt.Errorf("issuing to %s: %w", e.Subject, err)
+			}
+			return nil
+		})
 	}
 	return issues.Wait()
 }

@@ -64,13 +64,13 @@ func NewOpener(client *api.Client, keys ...*pki.Signer) (*Opener, error) {
 	return &Opener{client: client, keys: keys, known: known}, err
 }
 
-// Open returns the payload of a message that was sealed on a topic. After an error
-// that matches [api.ErrUnavailable], try again. Others are [ErrNoKey],
-// [abe.ErrNotAllowed] and [abe.ErrDamaged].
+// Open returns the payload of a message that was sealed on a topic. An error that
+// is about the message matches [ErrNoKey], [abe.ErrNotAllowed] or [abe.ErrDamaged].
+// Any other is the client's, such as [api.ErrUnavailable], and is worth trying again.
 func (o *Opener) Open(ctx context.Context, onTopic string, sealed []byte) ([]byte, error) {
 	id, err := abe.KeyOf(sealed)
 	if err != nil {
-		return nil, err
+		return nil, unreadable(err)
 	}
 	key, err := o.dataKey(ctx, dataKeyName{topic.Owner(onTopic), id})
 	if err != nil {
@@ -95,10 +95,18 @@ func (o *Opener) OpenFields(ctx context.Context, onTopic string, document []byte
 		}
 		return key, err
 	})
-	if err := cmp.Or(unanswered, err); err != nil {
+	if err := cmp.Or(unanswered, unreadable(err)); err != nil {
 		return nil, nil, err
 	}
 	return opened, closed, nil
+}
+
+// unreadable counts as damage whatever was said to be sealed and is something else.
+func unreadable(err error) error {
+	if err == nil || errors.Is(err, abe.ErrDamaged) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", abe.ErrDamaged, err)
 }
 
 // answered reports whether the outcome of fetching a key says anything about the key.

@@ -131,14 +131,20 @@ func (s *service) warn(message string, args ...any) {
 	s.saying[line] = true
 }
 
+// judge reads the ledger afresh.
+func (s *service) judge(ctx context.Context) (*judge, error) {
+	j, err := newJudge(ctx, &facts{client: s.client})
+	if err == nil && j.parameters.ID() != s.master.Public().ID() {
+		err = otherMaster(j.parameters, s.dir)
+	}
+	return j, err
+}
+
 // round serves every scope, and returns when time alone will call for another.
 func (s *service) round(ctx context.Context) (next time.Time, err error) {
-	j, err := newJudge(ctx, &facts{client: s.client})
+	j, err := s.judge(ctx)
 	if err != nil {
 		return next, err
-	}
-	if j.parameters.ID() != s.master.Public().ID() {
-		return next, otherMaster(j.parameters, s.dir)
 	}
 	agreements, err := j.provided(ctx, j.parameters.owner)
 	if err != nil {
@@ -166,20 +172,51 @@ func (s *service) round(ctx context.Context) (next time.Time, err error) {
 	return j.until, errors.Join(faults...)
 }
 
-// serve takes a scope one step towards where it should be. Every write is reported
-// back as a change, so another round follows until nothing is left to do.
+// A step takes a scope towards where it should be.
+type step struct {
+	// epoch is the one that keys are issued for. If turn gives a reason, it is the next.
+	epoch uint64
+	keys  []entitlement
+	turn  string
+}
+
+// serve takes one step. Every write is reported back as a change, so rounds follow
+// each other until no step is left.
 func (s *service) serve(ctx context.Context, j *judge, scope Scope) error {
+	next, err := s.plan(ctx, j, scope)
+	if err != nil || len(next.keys) == 0 && next.turn == "" {
+		return err
+	}
+	// A round may be long, and no key is to be issued on what was true when it began.
+	if j, err = s.judge(ctx); err != nil {
+		return err
+	}
+	if next, err = s.plan(ctx, j, scope); err != nil {
+		return err
+	}
+	// Keys go out before the turn, so no reader meets an epoch that it has no key for.
+	if err := s.issueAll(ctx, j, scope, next); err != nil || next.turn == "" {
+		return err
+	}
+	if _, err := s.client.Submit(ctx, contracts.TurnEpoch{SealScope: scope, Epoch: next.epoch, Reason: next.turn}); err != nil {
+		return err
+	}
+	s.log.Info("turned", "scope", scope.String(), "epoch", next.epoch, "reason", next.turn)
+	return nil
+}
+
+func (s *service) plan(ctx context.Context, j *judge, scope Scope) (step, error) {
 	entitled, err := s.entitled(ctx, j, scope)
 	if err != nil {
-		return err
+		return step{}, err
 	}
 	epoch, err := j.epoch(ctx, j.parameters.owner, scope)
 	if err != nil {
-		return err
+		return step{}, err
 	}
 	holders, why, err := s.review(ctx, j, scope, epoch, entitled)
 	if err != nil {
-		return err
+		return step{}, err
 	}
 	if epoch == 0 && (len(entitled) > 0 || scope.Group != "") {
 		why = "the first epoch"
@@ -189,24 +226,22 @@ func (s *service) serve(ctx context.Context, j *judge, scope Scope) error {
 			a, err := j.agreement(ctx, scope.Agreement)
 			s.finished[scope.Agreement] = err == nil && a.Over(j.now)
 		}
-		return s.issueMissing(ctx, j, scope, epoch, entitled, holders)
+		return step{epoch: epoch, keys: missing(entitled, holders)}, nil
 	}
-
-	// Keys go out before the turn, so no reader meets an epoch that it has no key for. If
-	// a crash left keys here that have lapsed since, a new issue would hide them: then
-	// the epoch is passed through unused, and the next round ends it.
 	holders, lapsed, err := s.review(ctx, j, scope, epoch+1, entitled)
-	if err == nil && lapsed == "" {
-		err = s.issueMissing(ctx, j, scope, epoch+1, entitled, holders)
+	if lapsed != "" {
+		// A crash left keys for the next epoch that have lapsed since. A new issue would
+		// hide them, so that epoch is passed through unused, and the next round ends it.
+		entitled = nil
 	}
-	if err != nil {
-		return err
-	}
-	if _, err := s.client.Submit(ctx, contracts.TurnEpoch{SealScope: scope, Epoch: epoch + 1, Reason: why}); err != nil {
-		return err
-	}
-	s.log.Info("turned", "scope", scope.String(), "epoch", epoch+1, "reason", why)
-	return nil
+	return step{epoch + 1, missing(entitled, holders), why}, err
+}
+
+// missing returns those who lack a key, or have gained an attribute since theirs.
+func missing(entitled []entitlement, holders []contracts.IssuedKey) []entitlement {
+	return slices.DeleteFunc(entitled, func(e entitlement) bool {
+		return slices.ContainsFunc(holders, func(h contracts.IssuedKey) bool { return h.Key == e.Key && subset(texts(e.attributes), h.Attributes) })
+	})
 }
 
 // review returns an epoch's holders, and why it must end if it must.
