@@ -12,14 +12,14 @@ import (
 
 // startMQTT runs NATS for its MQTT listener, on a loopback port that the system
 // picks, and returns the URL.
-func (d *Demo) startMQTT(ctx context.Context) (string, error) {
+func (d *Demo) startMQTT(ctx context.Context, name string) (string, error) {
 	broker, err := nats.NewServer(&nats.Options{
 		ServerName: "foil-demo",
 		DontListen: true, // for NATS's own protocol
 		NoLog:      true,
 		NoSigs:     true,
 		JetStream:  true, // which keeps MQTT's sessions
-		StoreDir:   filepath.Join(d.dir, "broker"),
+		StoreDir:   filepath.Join(d.dir, "brokers", name),
 		MaxPayload: 16 << 20,
 		MQTT:       nats.MQTTOpts{Host: "127.0.0.1", Port: nats.RANDOM_PORT},
 	})

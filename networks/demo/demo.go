@@ -63,15 +63,19 @@ type Demo struct {
 
 	ledger  *networks.Local
 	factory *api.Client
+	auditor *api.Client
 	broker  tap.Broker
 
 	sensor     *pki.Signer
 	publisher  *tap.Publisher
-	deliveries chan *tap.Delivery
+	deliveries <-chan *tap.Delivery
 	// stopped holds why the tap or the subscriber gave up.
 	stopped chan error
 	// first is the first reading as the subscriber got it.
 	first *tap.Delivery
+
+	// carriers is the view that the carrier has agreed to.
+	carriers *view
 }
 
 // sceneTime bounds a scene, so that a broken one fails and does not hang.
@@ -87,7 +91,7 @@ func Run(ctx context.Context, c Config) (*Demo, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Demo{config: c, dir: dir, deliveries: make(chan *tap.Delivery), stopped: make(chan error, 1)}
+	d := &Demo{config: c, dir: dir, stopped: make(chan error, 1)}
 	d.onClose(func() error { return os.RemoveAll(dir) })
 	for _, s := range scenes {
 		if err := d.play(ctx, s); err != nil {
@@ -154,6 +158,15 @@ func (d *Demo) MQTT() string {
 		return ""
 	}
 	return d.broker.URL
+}
+
+// Console returns a one-time link that opens the web console as the auditor.
+func (d *Demo) Console(ctx context.Context) (string, error) {
+	link, err := d.auditor.ConsoleLink(ctx)
+	if err != nil {
+		return "", err
+	}
+	return link.URL, nil
 }
 
 // Serve keeps the ledger, broker and tap running until ctx ends or one of them fails.

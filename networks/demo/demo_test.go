@@ -64,7 +64,7 @@ func playAll(t *testing.T, c Config) *Demo {
 			t.Error(err)
 		}
 	})
-	if len(played) > 20 || len(slices.Compact(played)) != len(scenes) {
+	if len(played) > 21 || len(slices.Compact(played)) != len(scenes) {
 		t.Errorf("every scene must report, all on one screen; got %q", played)
 	}
 	return d
@@ -75,6 +75,10 @@ func TestEmbeddedBrokerKeepsServing(t *testing.T) {
 	// The story has revoked the sensor's key, so a scene that counted on it would fail.
 	if _, err := d.publish(t.Context(), 1, receipt.Verified); !errors.Is(err, ErrWrong) {
 		t.Errorf("a wrong verdict gave %v", err)
+	}
+
+	if link, err := d.Console(t.Context()); err != nil || !strings.HasPrefix(link, "http://127.0.0.1:") {
+		t.Errorf("the console's link is %q: %v", link, err)
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/networks"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
@@ -33,6 +34,8 @@ var scenes = []scene{
 	{"Tampering", (*Demo).tamper},
 	{"Replay", (*Demo).replay},
 	{"Agreement", (*Demo).sell},
+	{"Sharing", (*Demo).share},
+	{"Access", (*Demo).endAccess},
 	{"Outage", (*Demo).stopValidator},
 	{"Revoking", (*Demo).revoke},
 	{"Offline", (*Demo).verifyFiles},
@@ -55,6 +58,9 @@ func (d *Demo) startLedger(ctx context.Context) (err error) {
 	if d.factory, err = d.client(d.ledger.Admin(owner)); err != nil {
 		return err
 	}
+	if d.auditor, err = d.client(d.ledger.Admin("auditor")); err != nil {
+		return err
+	}
 	status, err := d.factory.Status(ctx)
 	if err != nil {
 		return err
@@ -75,9 +81,9 @@ func (d *Demo) client(key *pki.Signer) (*api.Client, error) {
 	return c, err
 }
 
-// register gives one of the factory's subjects a new key, and returns its entry's index.
-func (d *Demo) register(ctx context.Context, subject string) (*pki.Signer, uint64, error) {
-	key, err := pki.GenerateKey("")
+// register gives a subject a new key, and returns its entry's index.
+func register(ctx context.Context, admin *api.Client, subject, algorithm string, purposes ...contracts.Purpose) (*pki.Signer, uint64, error) {
+	key, err := pki.GenerateKey(algorithm)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -85,7 +91,11 @@ func (d *Demo) register(ctx context.Context, subject string) (*pki.Signer, uint6
 	if err != nil {
 		return nil, 0, err
 	}
-	ack, err := d.factory.RegisterKey(ctx, subject, signer)
+	proof, err := contracts.ProvePossession(signer, admin.Ledger(), subject)
+	if err != nil {
+		return nil, 0, err
+	}
+	ack, err := admin.Submit(ctx, contracts.RegisterKey{Subject: subject, Key: signer.Public(), Proof: proof, Purposes: purposes})
 	if err != nil {
 		return nil, 0, err
 	}
@@ -107,12 +117,12 @@ func (d *Demo) startTap(ctx context.Context) (err error) {
 	where := "RabbitMQ's exchange amq.topic"
 	if d.config.AMQP == "" {
 		d.broker.Password = ""
-		if d.broker.URL, err = d.startMQTT(ctx); err != nil {
+		if d.broker.URL, err = d.startMQTT(ctx, "sensors"); err != nil {
 			return err
 		}
 		where = d.broker.URL
 	}
-	key, _, err := d.register(ctx, tapName)
+	key, _, err := register(ctx, d.factory, tapName, "")
 	if err != nil {
 		return err
 	}
@@ -134,7 +144,7 @@ func (d *Demo) startTap(ctx context.Context) (err error) {
 
 func (d *Demo) startSensor(ctx context.Context) (err error) {
 	var index uint64
-	if d.sensor, index, err = d.register(ctx, sensorName); err != nil {
+	if d.sensor, index, err = register(ctx, d.factory, sensorName, ""); err != nil {
 		return err
 	}
 	if d.publisher, err = tap.NewPublisher(ctx, tap.PublisherConfig{Broker: d.broker, Signer: d.sensor}); err != nil {
@@ -146,12 +156,16 @@ func (d *Demo) startSensor(ctx context.Context) (err error) {
 }
 
 func (d *Demo) sendReadings(ctx context.Context) error {
-	if err := d.subscribe(ctx, "recycler"); err != nil {
+	recycler, err := d.client(d.ledger.Admin(buyer))
+	if err != nil {
 		return err
 	}
-	d.report("recycler subscribes to the bin's fill level, on")
+	d.deliveries, err = d.listen(ctx, tap.SubscriberConfig{Broker: d.broker, Topics: []string{fillTopic}, Ledger: recycler, Level: tap.LevelReceipt, Wait: sceneTime})
+	if err != nil {
+		return err
+	}
 	d.report("%s", fillTopic)
-	for _, percent := range []int{41, 58, 83} {
+	for _, percent := range []int{41, 83} {
 		got, err := d.publish(ctx, percent, receipt.Verified)
 		if err != nil {
 			return err
@@ -165,26 +179,24 @@ func (d *Demo) sendReadings(ctx context.Context) error {
 	return nil
 }
 
-func (d *Demo) subscribe(ctx context.Context, member string) error {
-	client, err := d.client(d.ledger.Admin(member))
+// listen runs a subscriber until Close.
+func (d *Demo) listen(ctx context.Context, config tap.SubscriberConfig) (<-chan *tap.Delivery, error) {
+	s, err := tap.Subscribe(ctx, config)
 	if err != nil {
-		return err
-	}
-	s, err := tap.Subscribe(ctx, tap.SubscriberConfig{Broker: d.broker, Topics: []string{fillTopic}, Ledger: client, Level: tap.LevelReceipt, Wait: sceneTime})
-	if err != nil {
-		return err
+		return nil, err
 	}
 	d.onClose(s.Close)
+	deliveries := make(chan *tap.Delivery)
 	d.background("subscriber", func(ctx context.Context) error {
 		return s.Receive(ctx, func(got *tap.Delivery) error {
 			select {
-			case d.deliveries <- got:
+			case deliveries <- got:
 			case <-ctx.Done():
 			}
 			return nil
 		})
 	})
-	return nil
+	return deliveries, nil
 }
 
 func reading(percent int) []byte { return fmt.Appendf(nil, `{"result":%d}`, percent) }
@@ -277,12 +289,11 @@ func (d *Demo) revoke(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.report("%s revoked the sensor's key in entry %d", owner, ack.Index)
 	got, err := d.publish(ctx, 12, receipt.KeyRevoked)
 	if err != nil {
 		return err
 	}
-	d.report("its next reading: %s", got.Verdict.Code.Words())
+	d.report("entry %d revokes the sensor; its next reading: %s", ack.Index, got.Verdict.Code.Words())
 	return nil
 }
 

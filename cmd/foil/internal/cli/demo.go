@@ -46,16 +46,23 @@ func (c demoCmd) Run(a *app) error {
 		return withStatus(statusNoAnswer, err)
 	}
 	if !c.Exit && a.stdout.isTerminal() {
-		a.sayf("")
-		a.sayf("Still running until Ctrl-C. In another shell:")
-		a.sayf("  %s && foil status", sourceLine(d.Dir(), "factory"))
-		if url := d.MQTT(); url != "" {
-			a.sayf("Whatever is published to %s is logged.", url)
-		}
-		err = d.Serve(a.context())
+		err = a.serveDemo(d)
 	}
 	if err := errors.Join(err, d.Close()); err != nil {
 		return withStatus(statusNoAnswer, err)
 	}
 	return nil
+}
+
+func (a *app) serveDemo(d *demo.Demo) error {
+	link, err := d.Console(a.context())
+	if err != nil {
+		return err
+	}
+	a.sayf("Running until Ctrl-C. The console: %s", link)
+	a.sayf("In another shell: %s && foil status", sourceLine(d.Dir(), "factory"))
+	if url := d.MQTT(); url != "" {
+		a.sayf("Whatever is published to %s is logged.", url)
+	}
+	return d.Serve(a.context())
 }

@@ -146,6 +146,7 @@ func (r *logReader) claim(body []byte, detached, path string, line int) *entry.M
 	switch {
 	case err == nil:
 		m.Signature, m.Topic, payload = entry.SignatureOf(signed), cmp.Or(r.topic, signed.Topic), signed.Payload
+		m.Agreement = signed.Agreement
 		if m.Topic != signed.Topic {
 			r.warn(path, line, "it was signed for "+signed.Topic+", so this sighting will not verify")
 		}
