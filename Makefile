@@ -45,6 +45,7 @@ lint: $(LINT)
 	$(GO) vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
 	cd networks/peers && $(LINT) run
+	.ci/lint-js
 
 # Check that the commands compile for the other systems.
 cross:
