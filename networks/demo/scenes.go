@@ -126,6 +126,12 @@ func (d *Demo) startTap(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	// A tap waits half a minute for a broker that is absent; a publisher says so at once.
+	probe, err := tap.NewPublisher(ctx, tap.PublisherConfig{Broker: d.broker, Signer: key})
+	if err != nil {
+		return err
+	}
+	d.onClose(probe.Close)
 	client, err := d.client(key)
 	if err != nil {
 		return err
