@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/counterfoil/counterfoil/abe"
+	"github.com/counterfoil/counterfoil/abe/authority"
+	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 )
 
@@ -71,10 +72,8 @@ func at(name string, err error) error {
 // [*Error] if one rule is at fault.
 func Compile(terms contracts.Terms) (*Rules, error) {
 	c := &compiler{encrypted: terms.Encryption != "", hidden: func(route) bool { return false }}
-	if c.encrypted {
-		if err := c.policy(terms.Encryption); err != nil {
-			return nil, &contracts.TermsError{Field: "encryption", Err: err}
-		}
+	if err := authority.CheckPolicy(terms.Encryption); err != nil {
+		return nil, &contracts.TermsError{Field: "encryption", Err: err}
 	}
 	if err := c.compile(terms.Rules); err != nil {
 		return nil, &contracts.TermsError{Field: "rules", Err: err}
@@ -111,7 +110,11 @@ func (c *compiler) compile(rules []byte) error {
 	if len(rules) > contracts.MaxTerms {
 		return fmt.Errorf("they have %d bytes as JSON; the limit is %d", len(rules), contracts.MaxTerms)
 	}
-	root, err := parse(rules)
+	// Rules must mean the same in any spelling that has the hash which was signed.
+	if canonical, err := entry.CanonicalTerms(rules); err == nil {
+		rules = canonical
+	}
+	root, err := parse(rules) // It has the better words for JSON that is malformed.
 	if err != nil {
 		return err
 	}
@@ -173,16 +176,6 @@ func (c *compiler) rule(k kind, place []string, arg *value) error {
 	s, err := k.compile(c, arg)
 	c.rules = append(c.rules, rule{k.name, arg, place, s})
 	return err
-}
-
-func (c *compiler) policy(text string) error {
-	if _, err := abe.ParsePolicy(text); err != nil {
-		return err
-	}
-	if !slices.Contains(c.policies, text) {
-		c.policies = append(c.policies, text)
-	}
-	return nil
 }
 
 func (c *compiler) hide(hides func(route) bool) {

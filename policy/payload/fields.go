@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/counterfoil/counterfoil/abe/authority"
 )
 
 // parseFields reads a list of fields, or text with commas between them.
@@ -246,12 +248,12 @@ func (m *message) set(v *value, r route, constant *value) (*value, error) {
 
 // seal only marks fields. They are sealed once the message is sure to be delivered.
 func (c *compiler) seal(arg *value) (step, error) {
-	return perField(arg, `{altitude: "role:engineer"}`, parseField, func(p path, text *value) (step, error) {
+	return perField(arg, `{altitude: "role:auditor"}`, parseField, func(p path, text *value) (step, error) {
 		if text.kind != kindText {
-			return nil, fmt.Errorf(`the policy is %s; write it as text, like "role:engineer"`, text.what())
+			return nil, fmt.Errorf(`the policy is %s; write it as text, like "role:auditor"`, text.what())
 		}
 		policy := text.text()
-		if err := c.policy(policy); err != nil {
+		if err := authority.CheckPolicy(policy); err != nil {
 			return nil, err
 		}
 		for _, other := range c.sealed {
@@ -277,7 +279,7 @@ func (c *compiler) seal(arg *value) (step, error) {
 			marked := 0
 			err = m.edit(p, func(v *value) (*value, error) {
 				marked++
-				return &value{kind: kindSealed, policy: policy, plain: v}, nil
+				return &value{kind: kindSealed, mark: &mark{policy, v}}, nil
 			})
 			if err == nil && marked != len(expected) {
 				return fmt.Errorf("%.80s lies within another sealed field", p.typed)

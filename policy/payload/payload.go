@@ -5,7 +5,7 @@
 //	when: temperature > 20
 //	keep: [city, temperature, altitude]
 //	replace: {city: {Istanbul: Turkey, "*": elsewhere}}
-//	seal: {altitude: "role:engineer"}
+//	seal: {altitude: "role:auditor"}
 //
 // They fail closed: a payload that a rule cannot read gives an error and no
 // result. The other party may have written them, so they reach nothing outside
@@ -29,7 +29,6 @@ const (
 // Rules are compiled rules. They are safe for concurrent use.
 type Rules struct {
 	rules    []rule
-	policies []string
 	warnings []string
 }
 
@@ -101,42 +100,6 @@ func (r *Rules) Apply(payload []byte, seal SealFunc) (Result, error) {
 	return Result{Payload: w.out, Sealed: w.sealed, DataType: m.dataType, Missed: m.missed}, nil
 }
 
-// Policies returns each policy that the terms seal under, once.
-func (r *Rules) Policies() []string { return slices.Clone(r.policies) }
-
 // Warnings says how the rules could tell a consumer of fields that it does not
 // get. A provider should read them before it signs.
 func (r *Rules) Warnings() []string { return slices.Clone(r.warnings) }
-
-// Narrows reports whether r is base with nothing but narrow rules added, so that
-// it gives a consumer some of the same views and nothing else.
-func (r *Rules) Narrows(base *Rules) bool {
-	rest := base.rules
-	for _, one := range r.rules {
-		if len(rest) > 0 && one.name == rest[0].name && bytes.Equal(one.arg.raw, rest[0].arg.raw) {
-			rest = rest[1:]
-		} else if one.name != narrowRule {
-			return false
-		}
-	}
-	return len(rest) == 0
-}
-
-// Narrowed returns rules, which may be nil, with a consumer's condition added.
-func Narrowed(rules []byte, condition string) ([]byte, error) {
-	list := &value{kind: kindList}
-	if rules != nil {
-		root, err := parse(rules)
-		if err != nil {
-			return nil, err
-		}
-		if list.children = root.children; root.kind != kindList {
-			list.children = []child{{value: root}}
-		}
-	}
-	narrow := member(narrowRule, &value{kind: kindText, raw: quote(condition)})
-	list.children = append(list.children, child{value: &value{kind: kindObject, children: []child{narrow}}})
-	var w writer
-	err := w.write(list)
-	return w.out, err
-}

@@ -283,9 +283,7 @@ func TestNarrowingCannotProbe(t *testing.T) {
 		if err != nil {
 			return
 		}
-		if ran++; !rules.Narrows(must(t, hide)) {
-			r.Fatal("it does not count as a narrowing")
-		}
+		ran++
 		opaque := func(string, string, []byte) ([]byte, error) { return []byte(`"sealed"`), nil }
 		low, lowErr := rules.Apply([]byte(`{"o":[{"open":7,"secret":1}]}`), opaque)
 		high, highErr := rules.Apply([]byte(`{"o":[{"open":7,"secret":9}]}`), opaque)
@@ -298,17 +296,27 @@ func TestNarrowingCannotProbe(t *testing.T) {
 	}
 }
 
-func TestOnlyANarrowingNarrows(t *testing.T) {
-	base := must(t, `{drop: [a], narrow: b > 1}`)
-	for rules, want := range map[string]bool{
-		`[{drop: [a]}, {narrow: c > 1}, {narrow: b > 1}]`: true,
-		`{drop: [a], narrow: b > 0}`:                      false,
-		`{drop: [a]}`:                                     false,
-		`{drop: [a], when: a > 1, narrow: b > 1}`:         false,
-		`{drop: [c], narrow: b > 1}`:                      false,
+func TestOnlyANarrowingAppliesUnanswered(t *testing.T) {
+	const narrower = `[{"drop":["a"]},{"narrow":"c > 1"},{"narrow":"b > 1"}]`
+	for _, c := range []struct {
+		by, rules string
+		price     contracts.Credits
+		want      bool
+	}{
+		{"recycler", narrower, 0, true},
+		{"factory", narrower, 0, false},
+		{"recycler", narrower, 1, false},
+		{"recycler", `{"drop":["a"],"narrow":"b > 0"}`, 0, false},
+		{"recycler", `{"drop":["a"]}`, 0, false},
+		{"recycler", `{"drop":["a"],"when":"a > 1","narrow":"b > 1"}`, 0, false},
+		{"recycler", `{"drop":["c"],"narrow":"b > 1"}`, 0, false},
 	} {
-		if must(t, rules).Narrows(base) != want {
-			t.Errorf("%s: want %v", rules, want)
+		a := contracts.Agreement{
+			Version: 1, Consumer: "recycler", Terms: contracts.Terms{Rules: []byte(`{"narrow":"b > 1","drop":[ "a" ]}`)},
+			Pending: &contracts.Pending{By: c.by, Amendment: &contracts.Terms{Rules: []byte(c.rules), Price: c.price}},
+		}
+		if _, got := payload.Narrowing(a); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }

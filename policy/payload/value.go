@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -22,7 +24,11 @@ type value struct {
 	// raw is nil for an object or list that a rule has built.
 	raw      []byte
 	children []child
-	// A value of kindSealed stands for plain until the result is written.
+	mark     *mark // Only for kindSealed.
+}
+
+// A mark stands for a field until the result is written, and the field sealed.
+type mark struct {
 	policy string
 	plain  *value
 }
@@ -85,7 +91,8 @@ func member(name string, v *value) child { return child{name, quote(name), v} }
 
 // parse reads JSON that has one meaning: no repeated name, and only UTF-8.
 func parse(data []byte) (*value, error) {
-	p := parser{data, jsontext.NewDecoder(bytes.NewBuffer(data))}
+	p := newParser(data)
+	defer p.release()
 	v, err := p.value(0)
 	switch syntax, _ := errors.AsType[*jsontext.SyntacticError](err); {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
@@ -103,21 +110,46 @@ func parse(data []byte) (*value, error) {
 	return v, nil
 }
 
+// A parser allocates little: values come in slabs, and names are parts of one string.
 type parser struct {
 	data    []byte
-	decoder *jsontext.Decoder
+	text    string // The same as data.
+	slab    []value
+	open    []child // The children so far of each object and list that is being read.
+	input   bytes.Buffer
+	decoder jsontext.Decoder
 }
 
-func (p parser) scalar() ([]byte, error) {
+var parsers = sync.Pool{New: func() any { return new(parser) }}
+
+func newParser(data []byte) *parser {
+	p := parsers.Get().(*parser)
+	p.data, p.text, p.input = data, string(data), *bytes.NewBuffer(data)
+	p.decoder.Reset(&p.input)
+	return p
+}
+
+func (p *parser) release() {
+	p.data, p.text, p.slab, p.open, p.input = nil, "", nil, p.open[:0], bytes.Buffer{}
+	parsers.Put(p)
+}
+
+// scalar returns where the next name or plain value lies.
+func (p *parser) scalar() (start, end int, _ error) {
 	read, err := p.decoder.ReadValue()
-	end := int(p.decoder.InputOffset())
-	return p.data[end-len(read) : end], err
+	end = int(p.decoder.InputOffset())
+	return end - len(read), end, err
 }
 
-func (p parser) value(depth int) (_ *value, err error) {
-	v := &value{kind: p.decoder.PeekKind()}
+func (p *parser) value(depth int) (*value, error) {
+	if len(p.slab) == 0 {
+		p.slab = make([]value, 16)
+	}
+	v := &p.slab[0]
+	p.slab, v.kind = p.slab[1:], p.decoder.PeekKind()
 	if !v.container() {
-		v.raw, err = p.scalar()
+		start, end, err := p.scalar()
+		v.raw = p.data[start:end]
 		return v, err
 	}
 	if depth == strictjson.MaxDepth {
@@ -126,23 +158,31 @@ func (p parser) value(depth int) (_ *value, err error) {
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return nil, err
 	}
-	start := p.decoder.InputOffset() - 1
+	start, first := p.decoder.InputOffset()-1, len(p.open)
 	for next := p.decoder.PeekKind(); next != '}' && next != ']'; next = p.decoder.PeekKind() {
-		var c child
-		if v.kind == kindObject {
-			if c.rawName, err = p.scalar(); err != nil {
-				return nil, err
-			}
-			c.name = unquote(c.rawName)
-		}
-		if c.value, err = p.value(depth + 1); err != nil {
+		c, err := p.child(v.kind, depth+1)
+		if err != nil {
 			return nil, err
 		}
-		v.children = append(v.children, c)
+		p.open = append(p.open, c)
 	}
-	_, err = p.decoder.ReadToken()
-	v.raw = p.data[start:p.decoder.InputOffset()]
+	_, err := p.decoder.ReadToken()
+	v.raw, v.children, p.open = p.data[start:p.decoder.InputOffset()], slices.Clone(p.open[first:]), p.open[:first]
 	return v, err
+}
+
+func (p *parser) child(of jsontext.Kind, depth int) (c child, err error) {
+	if of == kindObject {
+		start, end, err := p.scalar()
+		if err != nil {
+			return c, err
+		}
+		if c.rawName, c.name = p.data[start:end], p.text[start+1:end-1]; strings.Contains(c.name, `\`) {
+			c.name = unquote(c.rawName)
+		}
+	}
+	c.value, err = p.value(depth)
+	return c, err
 }
 
 var (
@@ -198,14 +238,14 @@ func (w *writer) writeSealed(v *value) error {
 	plain := writer{seal: func(string, string, []byte) ([]byte, error) {
 		return nil, errors.New("a sealed field holds another")
 	}}
-	if err := plain.write(v.plain); err != nil {
+	if err := plain.write(v.mark.plain); err != nil {
 		return err
 	}
 	var pointer jsontext.Pointer
 	for _, name := range w.place {
 		pointer = pointer.AppendToken(name)
 	}
-	sealed, err := w.seal(v.policy, string(pointer), plain.out)
+	sealed, err := w.seal(v.mark.policy, string(pointer), plain.out)
 	if err != nil {
 		return fmt.Errorf("sealing %.120q: %w", pointer, err)
 	}
