@@ -75,7 +75,7 @@ func isWordPart(r rune) bool {
 func normalName(name string) (string, error) {
 	normal := norm.NFC.String(strings.ToLower(norm.NFC.String(name)))
 	if normal == "" || len(normal) > MaxName || strings.ContainsFunc(normal, func(r rune) bool { return !isWordPart(r) }) {
-		return "", fmt.Errorf("the name %.80q must be 1 to %d bytes of letters, digits and - _ .", name, MaxName)
+		return "", fmt.Errorf("the name %.80q must be 1 to %d bytes of letters, digits, dots, - and _", name, MaxName)
 	}
 	return normal, nil
 }
