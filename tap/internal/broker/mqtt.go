@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +27,8 @@ type MQTTOptions struct {
 type MQTT struct {
 	Version string // "3.1.1" or "5".
 	Resumed bool   // The broker still had the session.
+	// Unheard counts the messages for which an MQTT 5 broker said that it had no subscriber.
+	Unheard atomic.Uint64
 
 	socket  net.Conn
 	session mqttSession
