@@ -40,3 +40,24 @@ func Example() {
 	// not on the ledger: factory/press signed it, but no observer has logged it
 	// verified: factory/press signed it for factory/line
 }
+
+func ExampleClient_Query() {
+	ctx, dir := context.Background(), must(os.MkdirTemp("", "ledger"))
+	defer os.RemoveAll(dir)
+	ledger := must(networks.StartLocal(ctx, networks.LocalConfig{Dir: dir, Validators: 1}))
+	defer ledger.Close()
+	client := must(ledger.Client("factory"))
+	for _, topic := range []string{"factory/press-7/heat", "factory/gate", "factory/press-8/heat"} {
+		must(client.Log(ctx, entry.Sighting(topic, []byte("21.5"), "", time.Now())))
+	}
+
+	q := api.Query{Topic: "factory/+/heat", Newest: true}
+	for e, err := range client.Query(ctx, q) {
+		fmt.Println(must(e, err).Summary)
+	}
+	fmt.Println(must(client.Counts(ctx, q, api.Grouping{Step: "day"})).Count)
+	// Output:
+	// 4 bytes on factory/press-8/heat
+	// 4 bytes on factory/press-7/heat
+	// 2
+}

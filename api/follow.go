@@ -22,6 +22,10 @@ import (
 // trying if the loop does. Any other error, and ctx's, is the last thing it yields.
 func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
+		if !q.Until.IsZero() || q.To != 0 || q.Newest || q.Raw {
+			yield(Entry{}, errors.New("a query that is followed can have no Until, To, Newest or Raw"))
+			return
+		}
 		f := follower{client: c, query: q, yield: yield}
 		if err := f.run(ctx); !errors.Is(err, errEnough) {
 			yield(Entry{}, err)

@@ -63,7 +63,7 @@ func batchOf(body string) *entry.Batch {
 }
 
 func sightingsOf(t *testing.T, client *api.Client, body string) (n int) {
-	for _, err := range client.SightingsOf(t.Context(), entry.Sighting("", []byte(body), "", time.Time{}).Digest, api.Filter{}) {
+	for _, err := range client.Query(t.Context(), api.Query{Digest: entry.Sighting("", []byte(body), "", time.Time{}).Digest}) {
 		n += must(1, err)
 	}
 	return n
@@ -124,7 +124,7 @@ func TestFalseAcknowledgements(t *testing.T) {
 			t.Errorf("%s, beside an honest node: %v", name, err)
 		}
 		own := 0
-		for s, err := range factory.Sightings(ctx, api.Filter{Observer: "factory"}) {
+		for s, err := range factory.Query(ctx, api.Query{Observer: "factory"}) {
 			if must(s, err).Digest == entry.Sighting("", []byte(spool), "", time.Time{}).Digest {
 				own++
 			}

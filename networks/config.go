@@ -17,6 +17,7 @@ import (
 	"text/template"
 	"time"
 
+	"github.com/counterfoil/counterfoil/api/server"
 	"github.com/counterfoil/counterfoil/internal/disk"
 	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/internal/textfile"
@@ -36,6 +37,7 @@ type Config struct {
 	Peer      PeerConfig      `toml:"peer"`
 	API       APIConfig       `toml:"api"`
 	Limits    LimitsConfig    `toml:"limits"`
+	Console   ConsoleConfig   `toml:"console"`
 	Metrics   MetricsConfig   `toml:"metrics"`
 	Consensus ConsensusConfig `toml:"consensus"`
 	Log       LogConfig       `toml:"log"`
@@ -77,6 +79,15 @@ type LimitsConfig struct {
 	ClaimsPerSecond float64 `toml:"claims_per_second"`
 	// Off lifts both limits.
 	Off bool `toml:"off"`
+}
+
+// ConsoleConfig is the web console, which the API's listener serves.
+type ConsoleConfig struct {
+	Off bool `toml:"off"`
+	// URL is the node's, as browsers reach it. Providers send them back there.
+	URL string `toml:"url"`
+	// OIDC lists the providers at which people may sign in, one for each member at most.
+	OIDC []server.OpenIDProvider `toml:"oidc"`
 }
 
 // MetricsConfig is the listener for Prometheus, which asks for no token.
@@ -139,7 +150,11 @@ func LoadConfig(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range []*string{&c.Dir, &c.Trust, &c.API.Cert, &c.API.Key, &c.API.ClientCA} {
+	paths := []*string{&c.Dir, &c.Trust, &c.API.Cert, &c.API.Key, &c.API.ClientCA}
+	for i := range c.Console.OIDC {
+		paths = append(paths, &c.Console.OIDC[i].SecretFile, &c.Console.OIDC[i].CAFile)
+	}
+	for _, p := range paths {
 		if *p != "" && !filepath.IsAbs(*p) {
 			*p = filepath.Join(base, *p)
 		}
@@ -179,6 +194,7 @@ func (c *Config) check() error {
 	expect(tls || c.API.AllowPlainHTTP || !offLoopback(c.API.Listen), "api.listen",
 		"%.80q is not loopback: set api.cert and api.key, or api.allow_plain_http behind a proxy that ends TLS", c.API.Listen)
 	expect(c.API.Listen != c.Peer.Listen, "api.listen", "is the same as peer.listen")
+	expect(len(c.Console.OIDC) == 0 || c.Console.URL != "", "console.oidc", "needs console.url: the node's URL as browsers reach it")
 	if m := c.Metrics; m.Listen != "" {
 		address("metrics.listen", m.Listen, false)
 		expect(tls || m.AllowPlainHTTP || !offLoopback(m.Listen), "metrics.listen",
@@ -257,7 +273,7 @@ func (c LogConfig) Logger(w io.Writer) *slog.Logger {
 //go:embed node.toml.tmpl
 var configText string
 
-var configTemplate = template.Must(template.New("").Funcs(template.FuncMap{"set": setting}).Parse(configText))
+var configTemplate = template.Must(template.New("").Funcs(template.FuncMap{"set": setting, "quote": tomlfile.Quote}).Parse(configText))
 
 // setting returns a line of TOML, or for a zero value a comment with an example.
 func setting(name string, value any, example string) string {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/counterfoil/counterfoil/api/server"
 )
 
 func writeFile(t *testing.T, name, text string) string {
@@ -68,6 +70,7 @@ func TestConfigMistakesNameTheLine(t *testing.T) {
 		"[api]\nlisten = '127.0.0.1:26600'":          ":2: api.listen: is the same as peer.listen",
 		"[api]\n\ncert = 'c'":                        ":3: api.cert: needs api.key",
 		"[api]\nclient_ca = 'c'":                     ":2: api.client_ca: needs",
+		"[[console.oidc]]\nmember = 'a'":             ":1: console.oidc: needs console.url",
 		"[metrics]\nlisten = ':9000'":                `:2: metrics.listen: ":9000" is not loopback`,
 		"[peer.addresses]\na = 'h:1'\nb = 'h'":       ":3: peer.addresses.b: ",
 		"[peer.addresses]\nFactory = 'h:1'":          ":1: peer.addresses: a node's name",
@@ -89,9 +92,13 @@ func TestConfigMistakesNameTheLine(t *testing.T) {
 func fullConfig(dir string) *Config {
 	return &Config{
 		Dir: filepath.Join(dir, "a \"quoted\"\tname"), Trust: filepath.Join(dir, "t.json"),
-		Peer:      PeerConfig{Listen: ":1", Addresses: map[string]string{"a": "h:1", "b-2": "[::1]:2"}},
-		API:       APIConfig{":2", filepath.Join(dir, "c"), filepath.Join(dir, "k"), filepath.Join(dir, "ca"), true},
-		Limits:    LimitsConfig{0.5, 2e6, true},
+		Peer:   PeerConfig{Listen: ":1", Addresses: map[string]string{"a": "h:1", "b-2": "[::1]:2"}},
+		API:    APIConfig{":2", filepath.Join(dir, "c"), filepath.Join(dir, "k"), filepath.Join(dir, "ca"), true},
+		Limits: LimitsConfig{0.5, 2e6, true},
+		Console: ConsoleConfig{true, "https://h", []server.OpenIDProvider{
+			{Member: "a", Issuer: "https://a", Audience: "foil", Claim: "email", SecretFile: filepath.Join(dir, "s"), CAFile: filepath.Join(dir, "p")},
+			{Member: "b", Issuer: "https://b", Audience: "foil", Roles: map[string]string{"ledger.read": "b/reader"}},
+		}},
 		Metrics:   MetricsConfig{":3", true},
 		Consensus: ConsensusConfig{Duration{1500 * time.Millisecond}, Duration{time.Minute}, 7},
 		Log:       LogConfig{"debug", "json"},

@@ -79,7 +79,14 @@ func (s *Service) listen(c *Config, logger *slog.Logger) error {
 	if c.Limits.Off {
 		limits = server.Limits{RequestsPerSecond: -1, ClaimsPerSecond: -1}
 	}
-	handler := server.New(s.node, server.Options{Limits: limits, Logger: logger})
+	console := server.ConsoleOptions{Off: c.Console.Off}
+	if len(c.Console.OIDC) > 0 {
+		var err error
+		if console.OpenID, err = server.NewOpenID(c.Console.URL, c.Console.OIDC...); err != nil {
+			return c.file.Errorf("console", "%w", err)
+		}
+	}
+	handler := server.New(s.node, server.Options{Limits: limits, Logger: logger, Console: console})
 	on := server.ListenConfig{
 		Address:        c.API.Listen,
 		CertFile:       c.API.Cert,

@@ -21,6 +21,9 @@ const (
 	maxJWK     = 16 << 10
 )
 
+// go-jose would refuse to read a JWK of more than 4,096 bits.
+func init() { jose.MaxRSAModulusBits = maxRSABits }
+
 var errNoKey = errors.New("no public key was given")
 
 // A KeyID is a key's RFC 7638 thumbprint, written as 43 characters of base64url.

@@ -117,7 +117,7 @@ func compile(source string, ofConsortium bool) (*sandbox.Policy, error) {
 		err = t.demands(ctx, new(obligations))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("it fails even on a member's plain request for its own topic: %w", err)
+		return nil, fmt.Errorf("%w (on a trial request)", err)
 	}
 	return p, nil
 }

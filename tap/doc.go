@@ -1,8 +1,9 @@
 // Package tap is Counterfoil's side of a message broker, for AMQP 0-9-1 and MQTT.
 //
 //   - A [Tap] watches a broker and logs a digest of each message on the ledger.
-//   - A [Publisher] signs what it sends.
-//   - A [Subscriber] hands over each message with its verdict.
+//   - A [Publisher] signs what it sends, and can seal it.
+//   - A [Subscriber] hands over each message with its verdict, and opens what is
+//     sealed. Under an agreement it also signs for the deliveries.
 //   - A [Gateway] signs for devices that cannot.
 //
 // None of them sends a message's body to the ledger, and all reach the ledger

@@ -1,7 +1,6 @@
 package tap
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -45,21 +44,6 @@ func unanswered(err error) error {
 }
 
 func (b Broker) place(log *slog.Logger) (link.Place, error) {
-	p := link.Place{
-		Endpoint: broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS},
-		Exchange: cmp.Or(b.Exchange, "amq.topic"), MQTTVersion: b.MQTTVersion,
-		Logger: cmp.Or(log, slog.Default()),
-	}
-	if err := cmp.Or(p.Endpoint.Check(), broker.CheckMQTTVersion(b.MQTTVersion)); err != nil {
-		return p, err
-	}
-	if b.Exchange != "" && p.Endpoint.IsMQTT() {
-		return p, fmt.Errorf("exchange %.60q is named, but MQTT has no exchanges", b.Exchange)
-	}
-	if len(b.Exchange) > 255 {
-		return p, errors.New("an exchange's name has at most 255 bytes")
-	}
-	var err error
-	p.Names, err = broker.NewNames(b.Prefix)
-	return p, err
+	endpoint := broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS}
+	return link.NewPlace(endpoint, b.Prefix, b.Exchange, b.MQTTVersion, log)
 }

@@ -132,9 +132,11 @@ func (f *feed) agreement(ctx context.Context) (*contracts.Agreement, error) {
 func (f *feed) start(ctx context.Context, r *link.Receiver, wait time.Duration) error {
 	deal, _ := f.rights.Cached(f.id)
 	deadline := time.Now().Add(wait)
+	inForce, _ := deal.Agreement.InForce(later(time.Now(), deal.Agreement.Since))
+	recent := inForce && time.Since(later(deal.Agreement.Since, deal.Agreement.Starts)) < brokerLag
 	for pause := (broker.Backoff{}); ; {
 		err := r.Start(ctx)
-		if !errors.Is(err, ErrBrokerRefused) || time.Since(deal.Agreement.Since) > brokerLag || time.Now().After(deadline) || pause.Wait(ctx) != nil {
+		if !errors.Is(err, ErrBrokerRefused) || !recent || time.Now().After(deadline) || pause.Wait(ctx) != nil {
 			return f.explain(ctx, unanswered(err))
 		}
 	}

@@ -37,15 +37,21 @@ func (r *rig) recipient(subject string) []*pki.Signer {
 func (r *rig) runAuthority() (stop func()) {
 	dir := r.TempDir()
 	r.must(authority.Init(r.ctx, r.client, dir))
+	return r.background("the authority", func(ctx context.Context) error {
+		groups := map[string]string{"partners": "member:recycler or member:carrier"}
+		return authority.Run(ctx, authority.Config{Client: r.client, Dir: dir, Groups: groups, Log: r.logger()})
+	})
+}
+
+// background runs a service until it is stopped or the test ends.
+func (r *rig) background(what string, run func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(r.ctx)
-	ended := make(chan error)
-	go func() {
-		ended <- authority.Run(ctx, authority.Config{Client: r.client, Dir: dir, Groups: map[string]string{"partners": "member:recycler or member:carrier"}, Log: r.logger()})
-	}()
+	ended := make(chan error, 1)
+	go func() { ended <- run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		if err := <-ended; !errors.Is(err, context.Canceled) {
-			r.Errorf("the authority failed: %v", err)
+		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
+			r.Errorf("%s failed: %v", what, err)
 		}
 	})
 	r.Cleanup(stop)

@@ -112,9 +112,9 @@ func (r *tapRig) logged(t *tapRun, n int) {
 	r.must(t.Flush(ctx))
 }
 
-func (r *tapRig) sightings() (all []api.Sighting) {
+func (r *tapRig) sightings() (all []api.Entry) {
 	r.Helper()
-	for s, err := range r.client.Sightings(r.Context(), api.Filter{}) {
+	for s, err := range r.client.Query(r.Context(), api.Query{Kinds: []string{api.KindMessage}}) {
 		r.must(err)
 		all = append(all, s)
 	}
@@ -133,16 +133,16 @@ func (r *tapRig) wantTopics(want ...string) {
 	}
 }
 
-func (r *tapRig) sightingsOf(body string) (all []api.Sighting) {
+func (r *tapRig) sightingsOf(body string) (all []api.Entry) {
 	r.Helper()
-	for s, err := range r.client.SightingsOf(r.Context(), sha256.Sum256([]byte(body)), api.Filter{}) {
+	for s, err := range r.client.Query(r.Context(), api.Query{Digest: sha256.Sum256([]byte(body))}) {
 		r.must(err)
 		all = append(all, s)
 	}
 	return all
 }
 
-func (r *tapRig) awaitBody(body string) api.Sighting {
+func (r *tapRig) awaitBody(body string) api.Entry {
 	r.Helper()
 	r.await(body+" on the ledger", func() bool { return len(r.sightingsOf(body)) > 0 })
 	return r.sightingsOf(body)[0]
@@ -151,7 +151,7 @@ func (r *tapRig) awaitBody(body string) api.Sighting {
 // notices returns lines of the form "event: detail".
 func (r *tapRig) notices() (all []string) {
 	r.Helper()
-	for n, err := range r.client.Notices(r.Context(), api.Filter{}) {
+	for n, err := range r.client.Query(r.Context(), api.Query{Kinds: []string{api.KindNotice}}) {
 		r.must(err)
 		all = append(all, n.Event+": "+n.Detail)
 	}

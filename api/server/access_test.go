@@ -261,13 +261,10 @@ func TestEntriesAreShownToTheirParties(t *testing.T) {
 				byIndex = append(byIndex, index)
 			}
 		}
-		for s, err := range client.Sightings(ctx, api.Filter{}) {
-			listed = append(listed, must(s, err).Index)
+		for e, err := range client.Query(ctx, api.Query{From: batch}) {
+			listed = append(listed, must(e, err).Index)
 		}
-		for n, err := range client.Notices(ctx, api.Filter{}) {
-			listed = append(listed, must(n, err).Index)
-		}
-		if !slices.Equal(byIndex, want) || !slices.Equal(listed, slices.DeleteFunc(slices.Clone(want), func(i uint64) bool { return i == batch })) {
+		if !slices.Equal(byIndex, want) || !slices.Equal(listed, want) {
 			t.Errorf("%s: got %v by index and %v in lists, want %v", member, byIndex, listed, want)
 		}
 		if got := must(client.Conversation(ctx, "c1")); (len(got) == 1) != slices.Contains(want, at[0]) {

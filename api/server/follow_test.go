@@ -20,6 +20,11 @@ func TestAStreamResumes(t *testing.T) {
 	defer cancel()
 	factory, watcher := r.as("factory"), r.register("factory", "watcher")
 	logOne := func() uint64 { return r.log(factory, seen("factory/other", nil), seen("factory/line", nil))[1] }
+	for _, err := range factory.Follow(ctx, api.Query{To: 5}) {
+		if !strings.Contains(fmt.Sprint(err), "no Until, To") {
+			t.Errorf("following a query that has an end: %v", err)
+		}
+	}
 	old := logOne()
 	next, stop := iter.Pull2(r.with(watcher).Follow(ctx, api.Query{Topic: "factory/line"}))
 	defer stop()

@@ -100,7 +100,7 @@ func TestPagesJoinUp(t *testing.T) {
 			want = append(want, index)
 		}
 	}
-	for s, err := range r.as("factory").Sightings(t.Context(), api.Filter{Topic: "factory/3"}) {
+	for s, err := range r.as("factory").Query(t.Context(), api.Query{Topic: "factory/3"}) {
 		got = append(got, must(s, err).Index)
 	}
 	if !slices.Equal(got, want) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
-	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
@@ -136,19 +135,15 @@ func (a *API) issuedKey(ctx context.Context, c *call, in *struct {
 	})
 }
 
-// seesSharing reports whether another member's statement is about a policy, a
-// context or sealing, and is one that the caller may see.
-func (v *viewer) seesSharing(s *entry.Statement) (sees bool, err error) {
-	said, err := contracts.ReadStatement(s.JWS)
-	if err != nil || s.Outcome != uint16(contracts.OK) {
-		return false, err
-	}
+// seesSharing reports whether a statement of another member's, which took effect, is
+// about a policy, a context or sealing, and is one that the caller may see.
+func (v *viewer) seesSharing(author string, said contracts.Body) (bool, error) {
 	var scope contracts.SealScope
-	switch body := said.Body.(type) {
+	switch body := said.(type) {
 	case contracts.PinContext, contracts.PublishAuthority:
 		return true, nil
 	case contracts.PublishPolicy:
-		return v.caller.SeesPoliciesOf(topic.Owner(s.Subject)), nil
+		return v.caller.SeesPoliciesOf(topic.Owner(author)), nil
 	case contracts.IssueKey:
 		return v.owns(body.Subject), nil
 	case contracts.PublishDataKey:

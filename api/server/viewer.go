@@ -79,11 +79,7 @@ func (v *viewer) seesEffect(f *chain.Facts) (bool, error) {
 	if id, isStep := contracts.AgreementOf(f.Body); isStep {
 		return v.seesAgreement(id)
 	}
-	e, err := entry.Parse(f.Bytes)
-	if err != nil {
-		return false, err
-	}
-	return v.seesSharing(e.Statement)
+	return v.seesSharing(f.Signer, f.Body)
 }
 
 // holds asks a question of the state.

@@ -17,6 +17,8 @@ const million = 1_000_000
 // BenchmarkGrowth compares a ledger of 20 million unsigned entries with one of 2 million.
 func BenchmarkGrowth(b *testing.B) {
 	large, small := startLedger(b, 1, false), startLedger(b, 1, false)
+	large.plantRarities()
+	small.plantRarities()
 	large.run(bench.Load{Entries: 2 * million})
 	early := large.peakMiB()
 	samples := map[*ledger][][]byte{
@@ -32,6 +34,7 @@ func BenchmarkGrowth(b *testing.B) {
 		figure(name+" at 2 and 20 million", "%.4g, %.4g", got[0], got[1])
 		return got[1] / got[0]
 	}
+	compareQueries(compare)
 	restart := func(signal syscall.Signal) func(*ledger) float64 {
 		return func(l *ledger) float64 {
 			must(0, l.nodes[0].Process.Signal(signal))
@@ -83,10 +86,7 @@ func BenchmarkOneDigest(b *testing.B) {
 	got := inTurn(lookup(receipt.Message{Body: []byte("unique")}), lookup(receipt.Message{Body: body}), lookup(receipt.Message{Body: body, Topic: "factory/last"}),
 		func() float64 {
 			start := time.Now()
-			for _, err := range l.client.SightingsOf(b.Context(), sha256.Sum256(body), api.Filter{}) {
-				must(0, err)
-				break
-			}
+			must(l.client.Page(b.Context(), api.Query{Digest: sha256.Sum256(body)}, api.MaxPage))
 			return millis(start)
 		})
 	figure("receipt of a digest logged once, ms", "%.1f", got[0])

@@ -236,14 +236,21 @@ func (o original) size() int64 {
 	return int64(len(o.Topic) + (len(o.Body)+len(o.Signature))*4/3 + 48)
 }
 
-// verify returns nil for an unsigned message. It fails only when ctx ends.
+// verify returns nil for an unsigned message. If it fails, the message stays
+// with the broker.
 func (in *intake) verify(ctx context.Context, m *link.Incoming) (*pki.Message, *rejection, error) {
 	if len(m.Body) > maxBody {
 		return nil, reject(CodeUndeliverable, "it has %d bytes; the limit is %d", len(m.Body), maxBody), nil
 	}
 	// A claim outside the relay's own scope would have the ledger refuse a whole batch.
-	if own, err := in.standing(ctx, in.self.Key, m.Topic); err != nil || own != entry.Good {
-		return nil, reject(CodeUndeliverable, "the relay's own key is not good for the topic: %s", own), err
+	own, err := in.key(ctx, in.self.Key)
+	if err != nil {
+		return nil, nil, err
+	}
+	if standing := own.Standing(m.Topic, in.keyTime()); standing == entry.NoRight {
+		return nil, reject(CodeUndeliverable, "its topic is outside the scope of %s", own.Subject), nil
+	} else if standing != entry.Good {
+		return nil, nil, fmt.Errorf("the relay's own key is no longer good: %s", standing)
 	}
 	signed, err := pki.PeekMessage(m.Body, m.Signature)
 	switch {
@@ -271,14 +278,6 @@ func (in *intake) verify(ctx context.Context, m *link.Incoming) (*pki.Message, *
 
 func (in *intake) keyTime() time.Time {
 	return slices.MaxFunc([]time.Time{time.Now(), in.keys.Contact().AsOf}, time.Time.Compare)
-}
-
-func (in *intake) standing(ctx context.Context, id pki.KeyID, onTopic string) (entry.Standing, error) {
-	key, err := in.key(ctx, id)
-	if err != nil {
-		return entry.NoRight, err
-	}
-	return key.Standing(onTopic, in.keyTime()), nil
 }
 
 // key waits for the ledger's answer, so that an outage makes no dead letters.

@@ -181,7 +181,7 @@ func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, con
 	}
 	switch {
 	case errors.Is(err, authority.ErrPaused), err != nil && ctx.Err() != nil:
-		return nil, holdError{pausedBy(err), true}
+		return nil, holdError{error: pausedBy(err)}
 	case err != nil:
 		return nil, reject(CodeRules, "%v", err)
 	}

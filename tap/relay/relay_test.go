@@ -21,6 +21,7 @@ import (
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/policy/payload"
 	"github.com/counterfoil/counterfoil/tap"
+	"github.com/counterfoil/counterfoil/tap/privacy"
 	"github.com/counterfoil/counterfoil/tap/relay"
 )
 
@@ -29,7 +30,10 @@ func TestRelay(t *testing.T) {
 	ledger := ledgertest.Start(t, 1)
 	for name, test := range map[string]func(*rig){
 		"views": testViews, "dead": testDeadLetters, "amend": testAmendments, "limits": testLimits,
-		"slow": testSlowConsumer, "queue": testLostQueue, "archive": testArchive, "kill": testKill, "mqtt": testMQTT,
+		"slow": testSlowConsumer, "queue": testLostQueue, "archive": testArchive, "kill": testKill,
+		"again": testRedelivery, "unfit": testUnfit, "keyring": testKeyring,
+		"mosquitto": func(r *rig) { testMQTT(r, brokertest.Mosquitto(r.T).MQTT) },
+		"nats":      func(r *rig) { testMQTT(r, startNATS(r)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -313,25 +317,6 @@ func testSlowConsumer(r *rig) {
 	r.await("the rest to be billed", func() bool { return r.meter(slow).Billed == uint64(len(got)) })
 }
 
-// A tap keeps the broker from returning what reaches no queue of the consumer's.
-func testLostQueue(r *rig) {
-	id := r.agree("recycler", "rules: {keep: [n]}")
-	running, channel := r.start(relay.Config{}), r.channel(r.broker.URL)
-	name := topic.AgreementQueue(id)
-	delivered := func(count int) { r.feed(running, id, func(f relay.Feed) bool { return f.Delivered == count }) }
-	r.publish(`{"n":1}`)
-	delivered(1)
-	r.must(channel.QueueUnbind(name, fmt.Sprintf("recycler.agreements.%d.#", id), "amq.topic", nil))
-	r.publish(`{"n":2}`)
-	delivered(2)
-	if held, err := channel.QueueDelete(name, false, false, false); err != nil || held != 2 {
-		r.Fatalf("the queue held %d: %v", held, err)
-	}
-	r.eavesdrop(r.broker.URL)
-	r.publish(`{"n":3}`)
-	r.expect(r.queue(id), 3, `{"n":3}`)
-}
-
 func testArchive(r *rig) {
 	id := r.agree("recycler", "rules: {keep: [n]}")
 	running := r.start(relay.Config{Archive: time.Hour})
@@ -360,22 +345,25 @@ func testArchive(r *rig) {
 	r.await("the archive to expire", func() bool { return len(read()) == 0 })
 }
 
-func testMQTT(r *rig) {
-	r.broker = tap.Broker{URL: brokertest.Mosquitto(r.T).MQTT}
-	id := r.agree("recycler", "rules: {drop: [altitude]}")
-	running := r.start(relay.Config{})
-	s := r.subscribe(r.broker, "recycler", id)
-	r.publish(reading)
-	if d := r.receive(s); string(d.Payload) != `{"city":"Istanbul","temperature":21.50}` || d.Topic != r.topic {
-		r.Errorf("got %s on %s", d.Payload, d.Topic)
-	}
-	// Its session collects what is published while it is away.
+func testKeyring(r *rig) {
+	keyring, err := privacy.Create(r.TempDir(), privacy.Rule{Topic: "factory/keyring/#", Digest: true})
+	r.must(err)
+	id := r.agree("recycler", "rules: {drop: [pin]}\nunsigned: yes")
+	running := r.start(relay.Config{Keyring: keyring})
+	source := []byte(`{"pin":1234}`)
+	r.forward(source)
+	r.expect(r.queue(id), 1, `{}`)
 	r.must(running.Flush(r.ctx))
-	r.must(running.Close())
-	r.publish(`{"n":2}`)
-	r.start(relay.Config{})
-	if d := r.receive(s); string(d.Payload) != `{"n":2}` {
-		r.Errorf("got %s", d.Payload)
+	if m := r.meter(id); m.Billed != 1 {
+		r.Fatalf("the meter: %+v", m)
+	}
+	for e, err := range r.admin("recycler").Deliveries(r.ctx, id, time.Time{}, time.Time{}) {
+		r.must(err)
+		proof, err := r.admin("auditor").ReceiptAt(r.ctx, e.Index)
+		r.must(err)
+		if logged, err := entry.Parse(proof.Entry); err != nil || *logged.Message.DerivedFrom == sha256.Sum256(source) {
+			r.Errorf("the consumer can test a guess at the source: %v", err)
+		}
 	}
 }
 

@@ -56,7 +56,7 @@ func (s *shelf) append(records []any) error {
 	if s.keep > 0 {
 		span = min(span, s.keep/4)
 	}
-	if s.file == nil || s.size >= maxShelfFile || time.Since(s.opened) >= span {
+	if s.file == nil || !exists(s.file.Name()) || s.size >= maxShelfFile || time.Since(s.opened) >= span {
 		if err := s.begin(); err != nil {
 			return err
 		}
@@ -67,6 +67,12 @@ func (s *shelf) append(records []any) error {
 		_ = s.closeFile()
 	}
 	return err
+}
+
+// exists lets a shelf's owner clear it while it is in use.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 func (s *shelf) begin() (err error) {
@@ -107,7 +113,7 @@ func (s *shelf) sweep() (removed int, _ error) {
 	for _, path := range slices.Backward(paths) {
 		info, err := os.Stat(path)
 		if err != nil {
-			continue // Its owner may clear the shelf at any time.
+			continue
 		}
 		if total += info.Size(); (s.limit == 0 || total <= s.limit) && (s.keep == 0 || time.Since(info.ModTime()) <= s.keep) {
 			continue
@@ -141,7 +147,7 @@ func shelved(dir string) (paths []string, _ error) {
 func readShelf[T any](relayDir, name string) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		paths, err := shelved(filepath.Join(relayDir, name))
-		if _, missing := os.Stat(filepath.Join(relayDir, storeName)); err == nil && missing != nil && len(paths) == 0 {
+		if err == nil && len(paths) == 0 && !exists(filepath.Join(relayDir, storeName)) {
 			err = fmt.Errorf("%s is not a relay's directory", relayDir)
 		}
 		for more := true; more && err == nil && len(paths) > 0; paths = paths[1:] {

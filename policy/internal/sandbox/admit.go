@@ -48,7 +48,7 @@ func admit(module *ast.Module, input Fields, mayPermit bool) (outputs []string, 
 			if branches++; branches > maxBranches {
 				c.refuse(branch.Location, "the policy has more than %d rules and else branches", maxBranches)
 			}
-			c.branch(branch, isOutput(rule.Head.Ref().String()))
+			c.branch(branch)
 		}
 	}
 	if c.fault == nil && len(outputs) == 0 {
@@ -78,14 +78,11 @@ func (c *checker) declare(rule *ast.Rule, mayPermit bool) (name string) {
 	return name
 }
 
-func (c *checker) branch(rule *ast.Rule, output bool) {
+func (c *checker) branch(rule *ast.Rule) {
 	c.steps = 0
 	c.terms(rule.Head.Args)
-	// Nothing reads an output, so what it builds cannot be built upon.
 	for _, t := range []*ast.Term{rule.Head.Key, rule.Head.Value} {
-		if t != nil && output {
-			c.built(t, maxNesting)
-		} else if t != nil {
+		if t != nil {
 			c.term(t)
 		}
 	}
@@ -105,6 +102,11 @@ func (c *checker) body(body ast.Body) {
 			c.term(terms)
 		case []*ast.Term:
 			c.call(terms, expr.Location)
+			// As in stock Rego, "not a == b" must hold where a is undefined. Under
+			// "not" nothing iterates, so here unification is one step.
+			if expr.Negated && len(terms) == 3 && terms[0].String() == ast.Equal.Name {
+				terms[0] = ast.NewTerm(ast.Equality.Ref()).SetLocation(expr.Location)
+			}
 		case *ast.SomeDecl:
 			c.terms(terms.Symbols)
 		case *ast.Every:
@@ -112,7 +114,7 @@ func (c *checker) body(body ast.Body) {
 				c.term(terms.Key)
 			}
 			c.term(terms.Value)
-			c.built(terms.Domain, 1)
+			c.list(terms.Domain)
 			c.body(terms.Body)
 		default:
 			c.refuse(expr.Location, "this kind of expression is not allowed")
@@ -146,15 +148,13 @@ func (c *checker) term(t *ast.Term) {
 	}
 }
 
-// built checks a term that may be a collection of computed values, to some depth.
-func (c *checker) built(t *ast.Term, depth int) {
-	items, collection := itemsOf(t)
-	if !collection || depth == 0 {
+// list checks a term that is used up where it stands, and so may be a collection
+// of computed values.
+func (c *checker) list(t *ast.Term) {
+	if items, collection := itemsOf(t); collection {
+		c.terms(items)
+	} else {
 		c.term(t)
-		return
-	}
-	for _, item := range items {
-		c.built(item, depth-1)
 	}
 }
 
@@ -183,7 +183,7 @@ func (c *checker) name(name ast.Var, at *ast.Location) {
 		c.refuse(at, "there is no data; a policy reads its input and its own rules")
 	case name == boundedPrefix:
 		c.refuse(at, "the name %s is reserved", name)
-	case isOutput(string(name)):
+	case isOutput(string(name)): // It may be a set of computed values.
 		c.refuse(at, "%s is for the engine to read, not for the policy", name)
 	}
 }
@@ -210,7 +210,6 @@ func (c *checker) field(ref ast.Ref, at *ast.Location) {
 func (c *checker) call(call []*ast.Term, at *ast.Location) {
 	c.steps++
 	name, operands := call[0].String(), call[1:]
-	// list is the operand that is used up here, and so may be built here.
 	list := -1
 	switch name {
 	case ast.Member.Name, ast.Concat.Name, ast.Sprintf.Name:
@@ -232,7 +231,7 @@ func (c *checker) call(call []*ast.Term, at *ast.Location) {
 	}
 	for i, operand := range operands {
 		if i == list {
-			c.built(operand, 1)
+			c.list(operand)
 		} else {
 			c.term(operand)
 		}

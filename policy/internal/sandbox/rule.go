@@ -41,7 +41,8 @@ func (r *Rule) Value(ctx context.Context, input *ast.Term, budget *Budget) (valu
 	query := topdown.NewQuery(r.query).WithCompiler(r.compiler).WithStore(noData).WithTransaction(reading).
 		WithInput(input).WithBuiltins(r.functions).WithStrictBuiltinErrors(true).WithMetrics(metrics.NoOp())
 	if budget != nil {
-		query = query.WithCancel(meter{ctx, budget})
+		// The index passes over rules that would fail, and a failure must deny.
+		query = query.WithCancel(meter{ctx, budget}).WithIndexing(false)
 	}
 	err = query.Iter(ctx, func(answer topdown.QueryResult) error {
 		value = answer[result]

@@ -63,6 +63,9 @@ func (a *app) readTerms(path string) (contracts.Terms, error) {
 		}
 		return textfile.ReadRaw(filepath.Join(filepath.Dir(path), name), termsfile.MaxSize)
 	})
+	if err == nil {
+		err = a.checkRules(terms, data)
+	}
 	return terms, inFile(path, err)
 }
 
@@ -170,7 +173,7 @@ func (c *agreementOfferCmd) Run(a *app) error {
 	}
 	id, err := client.Offer(a.context(), terms)
 	if err != nil {
-		return fmt.Errorf("offering %s to %s: %w", strings.Join(terms.Topics, ", "), offerees(terms), err)
+		return fmt.Errorf("offering %s to %s: %w", strings.Join(resources(terms), ", "), offerees(terms), err)
 	}
 	a.sayf("Offered to %s, on terms %s.", offerees(terms), digestText(terms.Hash()))
 	return a.result(map[string]any{"id": id, "hash": terms.Hash()}, "%d", id)
@@ -253,10 +256,15 @@ func (c *agreementAcceptCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	if c.Terms == "" { // Those in a file were checked as it was read.
+		if err := a.checkRules(terms, nil); err != nil {
+			return fmt.Errorf("the terms of %d: %w", found.ID, err)
+		}
+	}
 	if found, err = client.Accept(a.context(), found.ID, terms, c.Budget); err != nil {
 		return fmt.Errorf("accepting %d: %w", c.Agreement.ID, err)
 	}
-	a.sayf("Signed terms %s: %s, for %s; %s.", digestText(terms.Hash()), strings.Join(terms.Topics, ", "), terms.Purpose, pricing(terms))
+	a.sayf("Signed terms %s: %s, for %s; %s.", digestText(terms.Hash()), strings.Join(resources(terms), ", "), terms.Purpose, pricing(terms))
 	return a.reportAnswer(found)
 }
 

@@ -102,7 +102,9 @@ func termsRows(t contracts.Terms) (rows [][]string) {
 		add(!yes, label, ifNo)
 	}
 	add(true, "provider", t.Provider())
-	add(true, "topics", strings.Join(t.Topics, ", "))
+	add(len(t.Topics) > 0, "topics", strings.Join(t.Topics, ", "))
+	add(len(t.Exchanges) > 0, "exchanges", strings.Join(t.Exchanges, ", "))
+	add(len(t.Queues) > 0, "queues", strings.Join(t.Queues, ", "))
 	either(t.Publish, "access", "publish", "read")
 	add(true, "to", offerees(t))
 	add(true, "purpose", t.Purpose)
@@ -128,6 +130,18 @@ func termsRows(t contracts.Terms) (rows [][]string) {
 	add(t.Arbiter != "", "arbiter", t.Arbiter)
 	add(true, "hash", digestText(t.Hash()))
 	return rows
+}
+
+// resources lists all that terms give access to.
+func resources(t contracts.Terms) []string {
+	all := slices.Clone(t.Topics)
+	for _, pattern := range t.Exchanges {
+		all = append(all, "exchange:"+pattern)
+	}
+	for _, pattern := range t.Queues {
+		all = append(all, "queue:"+pattern)
+	}
+	return all
 }
 
 type agreementListCmd struct {
@@ -159,7 +173,7 @@ func (c *agreementListCmd) Run(a *app) error {
 		}
 		s := describeAgreement(found, time.Time{})
 		all = append(all, s)
-		rows = append(rows, []string{fmt.Sprint(s.ID), string(s.State), s.Provider, s.Consumer, s.Awaits(), stamp(s.Ends()), strings.Join(s.Terms.Topics, ","), s.Terms.Purpose})
+		rows = append(rows, []string{fmt.Sprint(s.ID), string(s.State), s.Provider, s.Consumer, s.Awaits(), stamp(s.Ends()), strings.Join(resources(s.Terms), ","), s.Terms.Purpose})
 	}
 	if a.JSON {
 		return a.printJSON(all)

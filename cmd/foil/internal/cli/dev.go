@@ -45,6 +45,7 @@ func (c devCmd) Run(a *app) error {
 		a.printf("ready: %s at %s", local.Trust().Ledger(), strings.Join(local.URLs(), ","))
 		a.sayf("in another shell, act as any of %s:", strings.Join(local.Members(), ", "))
 		a.sayf("  %s", sourceLine(c.Dir, local.Members()[0]))
+		a.sayf("and there, \"foil console\" prints a link to the web console")
 	}
 	if err == nil {
 		select {

@@ -96,5 +96,5 @@ func (c *proposalShowCmd) Run(a *app) error {
 		{"yes", strings.Join(p.Tally.Yes, ", ")},
 		{"no", strings.Join(p.Tally.No, ", ")},
 		{"not voted", strings.Join(p.Tally.Waiting, ", ")},
-	}, templateRows(p.Change.AdmitTemplate)))
+	}, templateRows(p.Change.AdmitTemplate), policyRows(p.Change.SetPolicy)))
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/counterfoil/counterfoil/abe/authority"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/tap"
@@ -27,7 +28,7 @@ type publishFlags struct {
 
 func (f publishFlags) read(a *app) (config tap.PublisherConfig, err error) {
 	config = tap.PublisherConfig{Detached: f.Detached, Logger: a.messagingLog()}
-	if config.Broker, err = f.Broker.read(); err != nil {
+	if config.Broker, err = f.Broker.broker(a); err != nil {
 		return config, err
 	}
 	if f.Keyring != "" {
@@ -45,20 +46,24 @@ func (f publishFlags) read(a *app) (config tap.PublisherConfig, err error) {
 }
 
 type publishCmd struct {
-	Files   []string      `arg:"" name:"file" help:"Payloads, or - for the standard input."`
-	Topic   string        `required:"" placeholder:"TOPIC" help:"Where to publish, such as factory/press/7."`
-	Lines   bool          `help:"Publish each line, less its line end, as it arrives."`
-	Timeout time.Duration `default:"30s" help:"How long to wait for the broker, and then for the ledger."`
-	Flags   publishFlags  `embed:""`
+	Files     []string      `arg:"" name:"file" help:"Payloads, or - for the standard input."`
+	Topic     string        `required:"" placeholder:"TOPIC" help:"Where to publish, such as factory/press/7."`
+	Lines     bool          `help:"Publish each line, less its line end, as it arrives."`
+	Timeout   time.Duration `default:"30s" help:"How long to wait for the broker, and then for the ledger."`
+	Agreement uint64        `placeholder:"ID" help:"The agreement or contract that lets you publish on another member's topic."`
+	Seal      *string       `placeholder:"POLICY" help:"Encrypt each payload for those in --group whose attributes satisfy this, or for all of them if it is empty."`
+	Group     string        `placeholder:"NAME" help:"With --seal, a group that your member's authority serves."`
+	Flags     publishFlags  `embed:""`
 }
 
 func (*publishCmd) Help() string {
-	return `Each payload is signed with --key, and a line is printed once the broker has confirmed it. Only --log needs the ledger.
+	return `Each payload is signed with --key, and a line is printed once the broker has confirmed it. Only --log and --seal need the ledger.
 
 Examples:
 
   foil publish --amqp amqp://localhost --key press.key --topic factory/press/7 reading.json
-  tail -f readings.log | foil publish --mqtt mqtt://localhost --topic factory/press/7 --lines -`
+  tail -f readings.log | foil publish --mqtt mqtt://localhost --topic factory/press/7 --lines -
+  foil publish --amqp amqp://localhost --topic factory/press/7 --group partners --seal 'member:recycler' reading.json`
 }
 
 const (
@@ -73,6 +78,9 @@ func (c *publishCmd) Run(a *app) error {
 	if _, err := topic.Canonical(c.Topic); err != nil {
 		return fmt.Errorf("--topic: %w", err)
 	}
+	if (c.Seal == nil) != (c.Group == "") {
+		return errors.New("--seal POLICY and --group NAME go together; `foil authority run` says who is in each group")
+	}
 	// A mistyped name should be found before anything has gone out.
 	for _, path := range c.Files {
 		if path == "-" {
@@ -86,7 +94,13 @@ func (c *publishCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	config.Timeout = c.Timeout
+	config.Timeout, config.Agreement = c.Timeout, c.Agreement
+	if c.Seal != nil {
+		config.Seal = &tap.SealConfig{Group: c.Group, Policy: *c.Seal}
+		if config.Seal.Ledger, err = a.client(); err != nil {
+			return err
+		}
+	}
 	// Signals are left alone: Ctrl-C must also end a wait for input.
 	p, err := tap.NewPublisher(context.Background(), config)
 	if err != nil {
@@ -99,6 +113,9 @@ func (c *publishCmd) Run(a *app) error {
 			if printErr := printSent(a, s); err == nil {
 				err = printErr
 			}
+		}
+		if errors.Is(err, authority.ErrPaused) {
+			return withStatus(statusNoAnswer, err)
 		}
 		return tapStatus(err)
 	}

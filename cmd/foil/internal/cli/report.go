@@ -106,7 +106,7 @@ Example:
 }
 
 func (c *noticesCmd) Run(a *app) error {
-	filter, err := c.Window.filter("", c.Observer)
+	since, until, err := c.Window.bounds()
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (c *noticesCmd) Run(a *app) error {
 	}
 	var notices []api.Entry
 	var rows [][]string
-	for n, err := range client.Notices(a.context(), filter) {
+	for n, err := range client.Query(a.context(), api.Query{Kinds: []string{api.KindNotice}, Observer: c.Observer, Since: since, Until: until}) {
 		if err != nil {
 			return err
 		}

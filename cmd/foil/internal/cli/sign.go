@@ -13,12 +13,13 @@ import (
 const maxPayload = offline.MaxMessage/4*3 - 2*pki.MaxHeader
 
 type signCmd struct {
-	Topic    string    `required:"" placeholder:"TOPIC" help:"Where the message will be published."`
-	Detached bool      `help:"Print only the signature, to be sent beside the unchanged payload."`
-	Alg      string    `placeholder:"ALG" help:"For an RSA key: PS256 (the default), PS384, PS512 or RS256."`
-	RunID    pki.RunID `name:"run" placeholder:"ID" help:"Continue this run (--json shows it) instead of starting one."`
-	Seq      uint64    `default:"1" placeholder:"N" help:"The message's number in its run."`
-	File     string    `arg:"" help:"The payload, or - for the standard input."`
+	Topic     string    `required:"" placeholder:"TOPIC" help:"Where the message will be published."`
+	Detached  bool      `help:"Print only the signature, to be sent beside the unchanged payload."`
+	Alg       string    `placeholder:"ALG" help:"For an RSA key: PS256 (the default), PS384, PS512 or RS256."`
+	RunID     pki.RunID `name:"run" placeholder:"ID" help:"Continue this run (--json shows it) instead of starting one."`
+	Seq       uint64    `default:"1" placeholder:"N" help:"The message's number in its run."`
+	Agreement uint64    `placeholder:"ID" help:"The agreement or contract that lets you publish on another member's topic."`
+	File      string    `arg:"" help:"The payload, or - for the standard input."`
 }
 
 func (*signCmd) Help() string {
@@ -45,7 +46,7 @@ func (c *signCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	header := pki.MessageHeader{Topic: onTopic, Run: c.RunID, Seq: c.Seq}
+	header := pki.MessageHeader{Topic: onTopic, Run: c.RunID, Seq: c.Seq, Agreement: c.Agreement}
 	if header.Run == (pki.RunID{}) {
 		header.Run = pki.NewRunID()
 	}

@@ -9,24 +9,29 @@ import (
 	"unicode/utf8"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
 type subscribeCmd struct {
-	Topic          []string      `required:"" sep:"none" placeholder:"PATTERN" help:"Topics to receive, such as 'factory/#'. May be repeated."`
-	Level          string        `enum:"signature,receipt" default:"signature" help:"Demand a good signature, or a receipt as well."`
-	Wait           time.Duration `default:"10s" help:"How long a message may wait for its receipt, or for the ledger."`
-	Grace          time.Duration `placeholder:"DURATION" help:"How long to believe cached keys once revocations stop arriving."`
-	MaxAge         time.Duration `placeholder:"DURATION" help:"Treat messages signed longer ago as duplicates."`
-	AcceptUnsigned bool          `help:"With --level receipt, pass unsigned messages once they are logged."`
-	Secret         []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for receipts on keyed topics."`
-	Queue          string        `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the subscriber is away."`
-	RetryUnlogged  time.Duration `default:"5m" help:"With --queue, how long to hold the queue for receipts that do not come."`
-	Dir            string        `placeholder:"DIR" help:"Directory that remembers handled messages over a restart."`
-	DeadLetter     string        `placeholder:"TOPIC" help:"Topic, and on AMQP a queue, that gets a copy of each failure."`
-	Count          uint          `placeholder:"N" help:"Stop after this many messages."`
-	Timeout        time.Duration `placeholder:"DURATION" help:"Stop after this long."`
+	Topic            []string      `sep:"none" placeholder:"PATTERN" help:"Topics to receive, such as 'factory/#'. May be repeated."`
+	Agreement        uint64        `placeholder:"ID" help:"Receive what this agreement gives your member, in place of --topic."`
+	OpenWith         []string      `sep:"none" placeholder:"FILE" help:"A private key with the purpose encrypt, to open sealed messages. May be repeated. By default --key, if it can decrypt."`
+	AcknowledgeEvery time.Duration `default:"10s" help:"With --agreement, how often to sign for the deliveries on the ledger."`
+	NoAcknowledge    bool          `help:"With --agreement, sign for nothing."`
+	Level            string        `enum:"signature,receipt" default:"signature" help:"Demand a good signature, or a receipt as well."`
+	Wait             time.Duration `default:"10s" help:"How long a message may wait for its receipt, its key or the ledger."`
+	Grace            time.Duration `placeholder:"DURATION" help:"How long to believe cached keys once revocations stop arriving."`
+	MaxAge           time.Duration `placeholder:"DURATION" help:"Treat messages signed longer ago as duplicates."`
+	AcceptUnsigned   bool          `help:"With --level receipt, pass unsigned messages once they are logged."`
+	Secret           []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for receipts on keyed topics."`
+	Queue            string        `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the subscriber is away."`
+	RetryUnlogged    time.Duration `default:"5m" help:"How long to hold a queue for receipts or keys that do not come."`
+	Dir              string        `placeholder:"DIR" help:"Directory that remembers handled messages over a restart."`
+	DeadLetter       string        `placeholder:"TOPIC" help:"Topic, and on AMQP a queue, that gets a copy of each failure."`
+	Count            uint          `placeholder:"N" help:"Stop after this many messages."`
+	Timeout          time.Duration `placeholder:"DURATION" help:"Stop after this long."`
 
 	Forward struct {
 		URL      string `name:"forward" placeholder:"URL" help:"Republish on this AMQP or MQTT 5 broker, with the verdict in the header foil-verdict. Its password may be in FOIL_FORWARD_PASSWORD."`
@@ -42,9 +47,12 @@ type subscribeCmd struct {
 func (*subscribeCmd) Help() string {
 	return `It says "ready" on stderr once subscribed, then prints a line for each message: the outcome, the topic, and either the signer and the payload or the reason. With --count, the exit status is 1 if any message did not pass, and 3 if the ledger or the messages did not come.
 
+With --agreement it also signs on the ledger for each of a relay's deliveries that it has printed, which cannot be taken back.
+
 Examples:
 
   foil subscribe --amqp amqp://localhost --topic 'factory/#' --level receipt
+  foil subscribe --amqp amqp://localhost --agreement 42 --open-with lab.key --dir state
   foil subscribe --mqtt mqtt://localhost --topic 'factory/#' --queue dashboard --dir state --forward amqp://localhost/local`
 }
 
@@ -52,6 +60,10 @@ func (c *subscribeCmd) config(a *app) (config tap.SubscriberConfig, err error) {
 	config = tap.SubscriberConfig{
 		Topics: c.Topic, Wait: c.Wait, Grace: c.Grace, MaxAge: c.MaxAge, AcceptUnsigned: c.AcceptUnsigned,
 		Queue: c.Queue, Dir: c.Dir, DeadLetter: c.DeadLetter, Logger: a.messagingLog(),
+		Agreement: c.Agreement, AcknowledgeEvery: c.AcknowledgeEvery, NoAcknowledge: c.NoAcknowledge,
+	}
+	if (len(c.Topic) == 0) == (c.Agreement == 0) {
+		return config, errors.New("give either --topic PATTERN or --agreement ID")
 	}
 	if c.Level == "receipt" {
 		config.Level = tap.LevelReceipt
@@ -59,14 +71,43 @@ func (c *subscribeCmd) config(a *app) (config tap.SubscriberConfig, err error) {
 	if c.Forward.URL == "" && (c.Forward.Exchange+c.Forward.CA+c.Forward.Cert+c.Forward.Key != "" || c.Forward.OnlyOK) {
 		return config, errors.New("the --forward-* flags need --forward URL")
 	}
-	if config.Broker, err = c.Broker.read(); err != nil {
+	if config.Broker, err = c.Broker.broker(a); err != nil {
 		return config, err
 	}
 	if config.Secrets, err = privacy.Load(c.Secret...); err != nil {
 		return config, err
 	}
+	if config.Keys, err = c.openingKeys(a); err != nil {
+		return config, err
+	}
 	config.Ledger, err = a.client()
 	return config, err
+}
+
+func (c *subscribeCmd) openingKeys(a *app) (keys []*pki.Signer, err error) {
+	for _, path := range c.OpenWith {
+		key, err := a.readSigner(path)
+		if err != nil {
+			return nil, err
+		}
+		if err := key.Public().CheckEncrypt(); err != nil {
+			return nil, inFile(path, err)
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) > 0 {
+		return keys, nil
+	}
+	own, err := a.signer()
+	if err == nil && own.Public().CheckEncrypt() == nil {
+		keys = append(keys, own)
+	}
+	return keys, err
+}
+
+// queued reports whether the broker keeps a message that is not acknowledged.
+func (c *subscribeCmd) queued() bool {
+	return c.Queue != "" || c.Agreement != 0 && c.Broker.Connection.AMQP != ""
 }
 
 func (c *subscribeCmd) Run(a *app) error {
@@ -130,18 +171,19 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 var errUndecided = errors.New("undecided")
 
 // receiveDecided leaves an undecided message in a named queue and judges it
-// again, since acknowledging would let an outage drain the queue. A receipt may
-// never come, so that wait alone is bounded, once for a run of such messages.
+// again, since acknowledging would let an outage drain the queue. A receipt or a
+// key may never come, so that wait alone is bounded, once for a run of such messages.
 func (c *subscribeCmd) receiveDecided(ctx context.Context, a *app, s *tap.Subscriber, handle func(*tap.Delivery) error) error {
 	var held tap.Outcome
 	var unloggedSince time.Time
 	decide := func(d *tap.Delivery) error {
-		if d.Outcome == tap.NotLoggedYet && unloggedSince.IsZero() {
+		awaited := d.Outcome == tap.NotLoggedYet || d.Outcome == tap.NoKeyYet
+		if awaited && unloggedSince.IsZero() {
 			unloggedSince = time.Now()
 		} else if d.OK() || d.Outcome == tap.LedgerUnreachable {
 			unloggedSince = time.Time{}
 		}
-		if c.Queue == "" || !d.Outcome.Undecided() || d.Outcome == tap.NotLoggedYet && time.Since(unloggedSince) >= c.RetryUnlogged {
+		if !c.queued() || !d.Outcome.Undecided() || awaited && time.Since(unloggedSince) >= c.RetryUnlogged {
 			held = ""
 			return handle(d)
 		}
@@ -211,6 +253,14 @@ func describeSigner(d *tap.Delivery) string {
 	}
 	if d.Verdict.SourceRedelivered {
 		signer += " (redelivered to it, so perhaps signed before)"
+	}
+	if v := d.Verdict; v.Number != 0 {
+		signer += fmt.Sprintf(" (delivery %d)", v.Number)
+	} else if v.Under != 0 {
+		signer += fmt.Sprintf(" (under agreement %d)", v.Under)
+	}
+	if len(d.Closed) > 0 {
+		signer += " (" + counted(len(d.Closed), "field") + " still sealed)"
 	}
 	if d.Stale {
 		signer += " (no news of revocations since " + stamp(d.KeysAsOf) + ")"
