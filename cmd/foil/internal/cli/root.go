@@ -29,9 +29,6 @@ type root struct {
 	Authority authorityCmd `cmd:"" group:"Sharing:" help:"Issue the keys that open your member's sealed messages."`
 	ABE       abeCmd       `cmd:"" name:"abe" group:"Sharing:" help:"Seal files under attribute policies, with no ledger."`
 
-	Doc     docCmd     `cmd:"" group:"Linked data:" help:"Sign, merge and verify documents that may be reordered."`
-	Convert convertCmd `cmd:"" group:"Linked data:" help:"Translate between NGSI-LD and other IoT formats."`
-
 	Member   memberCmd   `cmd:"" group:"Governance:" help:"List the consortium's members."`
 	Propose  proposeCmd  `cmd:"" group:"Governance:" help:"Put a change of members, nodes or rules to the vote."`
 	Proposal proposalCmd `cmd:"" group:"Governance:" help:"List and show proposals."`
