@@ -41,7 +41,7 @@ func TestWhoMayAskForADecision(t *testing.T) {
 		}
 	}
 
-	ask := func(member string) response {
+	ask := func(member string) answer {
 		return r.call(r.token(r.Admin(member)), "/v1/xacml", []byte(`{"Request": {
 			"AccessSubject": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:subject:subject-id", "Value": "recycler"}]}],
 			"Action": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:action:action-id", "Value": "read"}]}],
@@ -49,8 +49,8 @@ func TestWhoMayAskForADecision(t *testing.T) {
 				{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": "factory/bins/1"}]},
 				{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": "factory/#"}]}]}}`))
 	}
-	var answer struct{ Response []struct{ Decision string } }
-	if body := ask("factory").body; json.Unmarshal(body, &answer) != nil || fmt.Sprint(answer.Response) != "[{Permit} {Deny}]" {
+	var reply struct{ Response []struct{ Decision string } }
+	if body := ask("factory").body; json.Unmarshal(body, &reply) != nil || fmt.Sprint(reply.Response) != "[{Permit} {Deny}]" {
 		t.Errorf("XACML gave %s", body)
 	}
 	if got := ask("carrier"); got.status != http.StatusForbidden {
