@@ -346,7 +346,7 @@ func testArchive(r *rig) {
 }
 
 func testKeyring(r *rig) {
-	keyring, err := privacy.Create(r.TempDir(), privacy.Rule{Topic: "factory/keyring/#", Digest: true})
+	keyring, err := privacy.Create(r.TempDir(), privacy.Rule{Topic: "factory/keyring/#"})
 	r.must(err)
 	id := r.agree("recycler", "rules: {drop: [pin]}\nunsigned: yes")
 	running := r.start(relay.Config{Keyring: keyring})
