@@ -19,8 +19,12 @@ build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/...
 
 # Run the tests. Brokers that they need are installed, or their tests are listed as skipped.
+# The tests in networks/peers, a module of its own, put Tessera's client and fsck to our tiles.
 test:
 	@.ci/test -timeout 20m $(TESTFLAGS) $(PACKAGES)
+ifeq ($(PACKAGES),./...)
+	@cd networks/peers && $(GO) test -count=1 -timeout 20m $(TESTFLAGS) .
+endif
 
 # The same, with the long runs.
 test-long:
