@@ -31,8 +31,9 @@ type AccessRequest struct {
 	// Resource is a name or a pattern, in MQTT's or AMQP's spelling. A pattern is
 	// permitted only if everything that it selects is.
 	Resource string `json:"resource" doc:"A name or a pattern in its owner's namespace"`
-	// Context is shown to policies, on the asker's word, and is never logged. Its
-	// values are strings, numbers, booleans, or lists of those.
+	// Context is shown to policies, on the asker's word, and is logged only where
+	// a policy quotes it in a reason. Its values are strings, numbers, booleans, or
+	// lists of those.
 	Context map[string]any `json:"context,omitempty"`
 }
 

@@ -38,6 +38,7 @@ type Config struct {
 	API       APIConfig       `toml:"api"`
 	Limits    LimitsConfig    `toml:"limits"`
 	Console   ConsoleConfig   `toml:"console"`
+	Decisions DecisionsConfig `toml:"decisions"`
 	Metrics   MetricsConfig   `toml:"metrics"`
 	Consensus ConsensusConfig `toml:"consensus"`
 	Log       LogConfig       `toml:"log"`
@@ -88,6 +89,12 @@ type ConsoleConfig struct {
 	URL string `toml:"url"`
 	// OIDC lists the providers at which people may sign in, one for each member at most.
 	OIDC []server.OpenIDProvider `toml:"oidc"`
+}
+
+// DecisionsConfig is the audit of the decisions that the node makes for other services.
+type DecisionsConfig struct {
+	// Key is the file of a registered key, under which they are logged.
+	Key string `toml:"key"`
 }
 
 // MetricsConfig is the listener for Prometheus, which asks for no token.
@@ -150,7 +157,7 @@ func LoadConfig(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	paths := []*string{&c.Dir, &c.Trust, &c.API.Cert, &c.API.Key, &c.API.ClientCA}
+	paths := []*string{&c.Dir, &c.Trust, &c.API.Cert, &c.API.Key, &c.API.ClientCA, &c.Decisions.Key}
 	for i := range c.Console.OIDC {
 		paths = append(paths, &c.Console.OIDC[i].SecretFile, &c.Console.OIDC[i].CAFile)
 	}

@@ -99,6 +99,7 @@ func fullConfig(dir string) *Config {
 			{Member: "a", Issuer: "https://a", Audience: "foil", Claim: "email", SecretFile: filepath.Join(dir, "s"), CAFile: filepath.Join(dir, "p")},
 			{Member: "b", Issuer: "https://b", Audience: "foil", Roles: map[string]string{"ledger.read": "b/reader"}},
 		}},
+		Decisions: DecisionsConfig{filepath.Join(dir, "d")},
 		Metrics:   MetricsConfig{":3", true},
 		Consensus: ConsensusConfig{Duration{1500 * time.Millisecond}, Duration{time.Minute}, 7},
 		Log:       LogConfig{"debug", "json"},

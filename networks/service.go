@@ -13,6 +13,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/server"
 	"github.com/counterfoil/counterfoil/chain"
+	"github.com/counterfoil/counterfoil/pki/keyfile"
 	"github.com/counterfoil/counterfoil/policy/template"
 )
 
@@ -22,6 +23,7 @@ const drainTime = 5 * time.Second
 // A Service is a running node with its listeners.
 type Service struct {
 	node      *chain.Node
+	api       *server.API
 	listeners []*server.Listener // the API's, then that for metrics if any
 	serving   sync.WaitGroup
 
@@ -86,7 +88,14 @@ func (s *Service) listen(c *Config, logger *slog.Logger) error {
 			return c.file.Errorf("console", "%w", err)
 		}
 	}
-	handler := server.New(s.node, server.Options{Limits: limits, Logger: logger, Console: console})
+	options := server.Options{Limits: limits, Logger: logger, Console: console}
+	if c.Decisions.Key != "" {
+		var err error
+		if options.DecisionKey, err = keyfile.ReadSigner(c.Decisions.Key, nil); err != nil {
+			return c.file.Errorf("decisions.key", "%w", err)
+		}
+	}
+	s.api = server.New(s.node, options)
 	on := server.ListenConfig{
 		Address:        c.API.Listen,
 		CertFile:       c.API.Cert,
@@ -95,7 +104,7 @@ func (s *Service) listen(c *Config, logger *slog.Logger) error {
 		AllowPlainHTTP: c.API.AllowPlainHTTP,
 		Logger:         logger,
 	}
-	if err := s.serve(on, handler); err != nil {
+	if err := s.serve(on, s.api); err != nil {
 		return c.file.Errorf("api", "%w", err)
 	}
 	if c.Metrics.Listen == "" {
@@ -106,7 +115,7 @@ func (s *Service) listen(c *Config, logger *slog.Logger) error {
 	}
 	on.Address = c.Metrics.Listen
 	metrics := http.NewServeMux()
-	metrics.Handle("GET /metrics", handler.Metrics())
+	metrics.Handle("GET /metrics", s.api.Metrics())
 	if err := s.serve(on, metrics); err != nil {
 		return c.file.Errorf("metrics.listen", "%w", err)
 	}
@@ -156,6 +165,9 @@ func (s *Service) shutDown() error {
 		_ = l.Shutdown(ctx)
 	}
 	s.serving.Wait()
+	if s.api != nil {
+		s.api.Close()
+	}
 	return s.node.Close()
 }
 

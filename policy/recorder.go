@@ -17,10 +17,16 @@ import (
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
+// A BatchLogger, such as an [api.Client], returns once a batch is on the ledger. It
+// logs a batch once, however often it is given that spool and number.
+type BatchLogger interface {
+	LogBatch(ctx context.Context, spool string, number uint64, b *entry.Batch) (*api.Ack, error)
+}
+
 // RecorderConfig says how decisions reach the ledger.
 type RecorderConfig struct {
 	// Client signs the batches, and is their observer.
-	Client *api.Client
+	Client BatchLogger
 	// Interval is how long repeats are folded before they are logged. Zero means 5 s.
 	Interval time.Duration
 	// Logger is told when logging fails. Nil discards that.
@@ -173,6 +179,14 @@ func (r *Recorder) Run(ctx context.Context) {
 	if err := r.Flush(ctx); err != nil {
 		r.cfg.Logger.Error("stopping with decisions that are not logged", "decisions", r.Counts().Waiting, "error", err)
 	}
+}
+
+// Start runs the recorder in the background. Stop returns after its last flush.
+func (r *Recorder) Start() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { r.Run(ctx) })
+	return func() { cancel(); running.Wait() }
 }
 
 // Flush logs what has been recorded. After an error, it is kept for the next call.

@@ -93,6 +93,19 @@ func (d *decider) xacml(ctx context.Context, c *call, _ *none) (*file, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxDecideTime)
 	defer cancel()
-	response, err := request.Answer(func(r api.AccessRequest) (api.Decision, error) { return d.answer(ctx, c, r) })
+	// Nothing is logged of a request that is refused as a whole, since nobody acts on it.
+	var answered []func()
+	response, err := request.Answer(func(r api.AccessRequest) (api.Decision, error) {
+		decision, err := d.answer(ctx, c, r)
+		logged := decision
+		logged.Reason = "asked by " + c.Subject + ": " + decision.Reason
+		answered = append(answered, func() { d.recorder.Record(r, logged) })
+		return decision, err
+	})
+	if err == nil && d.recorder != nil {
+		for _, record := range answered {
+			record()
+		}
+	}
 	return &file{xacml.MediaType, response}, err
 }

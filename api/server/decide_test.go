@@ -4,12 +4,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/pki/keyfile"
 )
 
 func (r *rig) agreeOnBins(terms contracts.Terms) uint64 {
@@ -20,6 +26,47 @@ func (r *rig) agreeOnBins(terms contracts.Terms) uint64 {
 
 func plainTerms(consumer string) contracts.Terms {
 	return contracts.Terms{Topics: []string{"factory/bins/#"}, To: []string{consumer}, Purpose: "planning", DurationSeconds: 3600}
+}
+
+// askXACML asks whether recycler may read factory/bins/1, and a second resource.
+func (r *rig) askXACML(member, second string) answer {
+	return r.call(r.token(r.Admin(member)), "/v1/xacml", fmt.Appendf(nil, `{"Request": {
+		"AccessSubject": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:subject:subject-id", "Value": "recycler"}]}],
+		"Action": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:action:action-id", "Value": "read"}]}],
+		"Resource": [
+			{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": "factory/bins/1"}]},
+			{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": %q}]}]}}`, second))
+}
+
+func TestXACMLAnswersAreLogged(t *testing.T) {
+	private, file := must(pki.GenerateKey("EdDSA")), filepath.Join(t.TempDir(), "decisions.key")
+	must(0, keyfile.Write(file, private, nil))
+	r := newRig(t, func(c *networks.Config) { c.Decisions.Key = file })
+	must(r.as("factory").RegisterKey(t.Context(), "factory/node", must(pki.NewSigner(private))))
+	id := r.agreeOnBins(plainTerms("recycler"))
+	for range 3 {
+		r.askXACML("factory", "factory/#")
+	}
+	// Nobody acts on these two, so they leave no trace.
+	if got := r.askXACML("factory", "carrier/x"); got.status != http.StatusForbidden {
+		t.Errorf("a question about others got %d %s", got.status, got.body)
+	}
+	must(r.as("factory").Decide(t.Context(), api.AccessRequest{Subject: "recycler", Action: "read", Resource: "factory/bins/2"}))
+
+	// A node that stops first logs what waits.
+	must(0, r.StopNode(0))
+	must(0, r.StartNode(0))
+	counts := map[string]uint64{}
+	for logged, err := range r.Node(0).Entries(0, 1<<30) {
+		if d := must(entry.Parse(must(logged, err).Bytes)).Decision; d != nil {
+			asker, _, _ := strings.Cut(d.Reason, ":")
+			counts[fmt.Sprint(d.Subject, " ", d.Resource, " ", d.Permit, " ", d.Agreement == id, " ", asker)] += d.Count
+		}
+	}
+	want := map[string]uint64{"recycler factory/bins/1 true true asked by factory": 3, "recycler factory/# false false asked by factory": 3}
+	if !maps.Equal(counts, want) {
+		t.Errorf("the ledger has %v", counts)
+	}
 }
 
 func TestWhoMayAskForADecision(t *testing.T) {
@@ -41,14 +88,7 @@ func TestWhoMayAskForADecision(t *testing.T) {
 		}
 	}
 
-	ask := func(member string) answer {
-		return r.call(r.token(r.Admin(member)), "/v1/xacml", []byte(`{"Request": {
-			"AccessSubject": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:subject:subject-id", "Value": "recycler"}]}],
-			"Action": [{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:action:action-id", "Value": "read"}]}],
-			"Resource": [
-				{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": "factory/bins/1"}]},
-				{"Attribute": [{"AttributeId": "urn:oasis:names:tc:xacml:1.0:resource:resource-id", "Value": "factory/#"}]}]}}`))
-	}
+	ask := func(member string) answer { return r.askXACML(member, "factory/#") }
 	var reply struct{ Response []struct{ Decision string } }
 	if body := ask("factory").body; json.Unmarshal(body, &reply) != nil || fmt.Sprint(reply.Response) != "[{Permit} {Deny}]" {
 		t.Errorf("XACML gave %s", body)

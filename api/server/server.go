@@ -21,6 +21,8 @@ import (
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/policy"
 )
 
 // Options tune an [API]. The zero value is fit for production.
@@ -30,6 +32,9 @@ type Options struct {
 	Logger *slog.Logger
 	// Console sets up the web console under /console/.
 	Console ConsoleOptions
+	// DecisionKey is a registered key under which the answers of the XACML route
+	// are logged. If it is nil, they are not.
+	DecisionKey *pki.Signer
 }
 
 // An API is the [http.Handler] of one node. Serve it with a [Listener], which
@@ -48,6 +53,9 @@ type API struct {
 	levelAt atomic.Pointer[time.Time]
 	// links and sessions are the secrets that sign a browser in and keep it so.
 	links, sessions secrets
+	// recorder is nil unless decisions are logged.
+	recorder     *policy.Recorder
+	stopRecorder func()
 }
 
 // New returns the API of a running node.
@@ -58,6 +66,9 @@ func New(node *chain.Node, opts Options) *API {
 	}
 	if a.logger == nil {
 		a.logger = slog.New(slog.DiscardHandler)
+	}
+	if opts.DecisionKey != nil {
+		a.logDecisions(opts.DecisionKey)
 	}
 	a.huma = humago.New(restMux{a.mux}, humaConfig())
 	a.addRoutes()

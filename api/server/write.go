@@ -58,6 +58,11 @@ func (a *API) submit(ctx context.Context, c *call, statement string, packed []by
 	if err := a.charge(c, tx); err != nil {
 		return nil, err
 	}
+	return a.commit(ctx, tx)
+}
+
+// commit returns once a transaction is logged. One that the rules refused there is an error.
+func (a *API) commit(ctx context.Context, tx *contracts.Tx) (*reply[wire.Ack], error) {
 	index, err := a.node.Submit(ctx, tx)
 	if err != nil {
 		return nil, err

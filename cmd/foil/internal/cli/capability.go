@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
@@ -55,10 +54,7 @@ func (c *capabilityServeCmd) Run(a *app) error {
 
 	// The recorder outlives the listener, so that the last decision is logged too.
 	recorder := policy.NewRecorder(policy.RecorderConfig{Client: client, Logger: a.messagingLog()})
-	recording, stop := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { recorder.Run(recording) })
-	defer running.Wait()
+	stop := recorder.Start()
 	defer stop()
 
 	issuer := capability.Issuer{
