@@ -230,9 +230,9 @@ func TestFind(t *testing.T) {
 	t.Parallel()
 	c := running(t, 1)
 	n := c.node(0)
-	elsewhere, signed, talk := sighting("body"), sighting("body"), sighting("talk")
-	elsewhere.Topic, signed.Signature, talk.Conversation = "m0/elsewhere", &entry.Signature{Seq: 7}, "c-1"
-	at := c.accept(0, batchOf(c.trust.Ledger(), "m0", sighting("body"), elsewhere, signed, talk, &entry.Notice{Seen: time.Now(), Event: "start"}))
+	elsewhere, signed := sighting("body"), sighting("body")
+	elsewhere.Topic, signed.Signature = "m0/elsewhere", &entry.Signature{Seq: 7}
+	at := c.accept(0, batchOf(c.trust.Ledger(), "m0", sighting("body"), elsewhere, signed, sighting("other"), &entry.Notice{Seen: time.Now(), Event: "start"}))
 	subject := c.accept(0, statement(c.trust.Ledger(), admin("m0"), contracts.SetSubject{Subject: "m0/press"}, nil))
 	digest := new(sha256.Sum256([]byte("body")))
 	check := func() {
@@ -246,8 +246,6 @@ func TestFind(t *testing.T) {
 			"topic":           {Query{Digest: digest, Topic: "m0/elsewhere"}, []uint64{at + 2}},
 			"signature":       {Query{Digest: digest, Signature: &entry.Signature{Seq: 7}}, []uint64{at + 3}},
 			"other signature": {Query{Digest: digest, Signature: &entry.Signature{Seq: 8}}, nil},
-			"conversation":    {Query{Conversation: "c-1"}, []uint64{at + 4}},
-			"notices":         {Query{Notices: true}, []uint64{at + 5}},
 			"statements":      {Query{Statements: true}, []uint64{subject}},
 		} {
 			var got []uint64

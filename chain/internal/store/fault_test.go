@@ -188,7 +188,7 @@ func TestSyncsOfACommit(t *testing.T) {
 		}
 		return true
 	}
-	s := newStore(t, disk)
+	s := created(t, disk)
 	for _, c := range []struct{ entries, syncs int }{{0, 0}, {1, 1}, {254, 1}, {1, 2}, {2000, 2}} {
 		syncs.Store(0)
 		commit(t, s, testEntries(0, c.entries)...)
@@ -211,7 +211,7 @@ func TestNothingShowsBeforeItIsSynced(t *testing.T) {
 		}
 		return true
 	}
-	s := newStore(t, disk)
+	s := created(t, disk)
 	watched.Store(s)
 	txn := s.Begin()
 	txn.Set("key", []byte("value"))
@@ -224,7 +224,7 @@ func TestNothingShowsBeforeItIsSynced(t *testing.T) {
 
 func TestAFailedWriteStopsTheStore(t *testing.T) {
 	disk := faultfs.New()
-	s := newStore(t, disk)
+	s := created(t, disk)
 	commit(t, s, testEntry(0))
 	disk.Fail(1, faultfs.Lost)
 	for range 2 {
@@ -246,7 +246,7 @@ func TestAFailedWriteStopsTheStore(t *testing.T) {
 // damageable returns a closed store with three bundles, a tail and some state.
 func damageable(t *testing.T) (*faultfs.FS, model) {
 	disk := faultfs.New()
-	s := newStore(t, disk)
+	s := created(t, disk)
 	m := model{entries: testEntries(0, 3*bundleWidth+9), state: map[string][]byte{"key": []byte("value")}}
 	txn := s.Begin()
 	txn.Set("key", m.state["key"])
@@ -341,7 +341,7 @@ func TestOpenChecksTheRoot(t *testing.T) {
 
 func TestDamageInsideTheWriteAheadLog(t *testing.T) {
 	disk := faultfs.New()
-	s := newStore(t, disk)
+	s := created(t, disk)
 	m := model{entries: slices.Repeat([][]byte{make([]byte, 1000)}, 100)}
 	for _, e := range m.entries {
 		commit(t, s, e)

@@ -45,7 +45,7 @@ func TestEveryProofOfSmallLogs(t *testing.T) {
 	if testing.Short() {
 		t.Skip("exhaustive")
 	}
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	entries := testEntries(0, 2*bundleWidth+3)
 	tree := reference(entries)
 	roots := [][]byte{tree.HashAt(0)}
@@ -64,7 +64,7 @@ func TestEveryProofOfSmallLogs(t *testing.T) {
 
 // Proofs about earlier sizes, from disk, on both sides of each power of two.
 func TestProofsAndTilesOfALargerLog(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	entries := testEntries(0, 1<<16+3*bundleWidth+5)
 	for batch := range slices.Chunk(entries, 7001) {
 		commit(t, s, batch...)
@@ -109,7 +109,7 @@ func TestProofsAndTilesOfALargerLog(t *testing.T) {
 }
 
 func TestOutOfRange(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	commit(t, s, testEntries(0, 300)...)
 	second := func(_ any, err error) error { return err }
 	var walk error

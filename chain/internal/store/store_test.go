@@ -41,7 +41,7 @@ func wantError(t fataler, err, want error) {
 	}
 }
 
-func newStore(t *testing.T, disk vfs.FS) *Store {
+func created(t *testing.T, disk vfs.FS) *Store {
 	t.Helper()
 	s, err := create(disk, testDir, nil)
 	check(t, err)
@@ -209,7 +209,7 @@ func TestAgainstModel(t *testing.T) {
 }
 
 func TestScanCrossesPagesAndIgnoresItsOwnWrites(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	m := model{}.clone()
 	txn := s.Begin()
 	for i := range 2 * scanPage {
@@ -233,7 +233,7 @@ func TestScanCrossesPagesAndIgnoresItsOwnWrites(t *testing.T) {
 }
 
 func TestSnapshotKeepsItsCommit(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	set := func(value string) {
 		txn := s.Begin()
 		txn.Set("key", []byte(value))
@@ -255,7 +255,7 @@ func TestSnapshotKeepsItsCommit(t *testing.T) {
 }
 
 func TestEntrySizeLimit(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	m := model{entries: slices.Repeat([][]byte{bytes.Repeat([]byte{7}, MaxEntrySize)}, bundleWidth+1)}
 	commit(t, s, m.entries...)
 
@@ -269,7 +269,7 @@ func TestEntrySizeLimit(t *testing.T) {
 }
 
 func TestOneWriter(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	first, second := s.Begin(), s.Begin()
 	first.Append(testEntry(0))
 	second.Append([]byte("intruder"))
@@ -286,7 +286,7 @@ func TestOneWriter(t *testing.T) {
 }
 
 func TestAppendAllocatesPerBundle(t *testing.T) {
-	txn := newStore(t, vfs.NewMem()).Begin()
+	txn := created(t, vfs.NewMem()).Begin()
 	defer txn.Discard()
 	entry := make([]byte, 135)
 	allocations := testing.AllocsPerRun(20, func() {
@@ -300,7 +300,7 @@ func TestAppendAllocatesPerBundle(t *testing.T) {
 }
 
 func TestLocalValues(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	check(t, s.SetLocal("kept", []byte("value")))
 	check(t, s.SetLocal("gone", []byte("value")))
 	check(t, s.SetLocal("gone", nil))
@@ -314,7 +314,7 @@ func TestLocalValues(t *testing.T) {
 }
 
 func TestUseAfterClose(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	commit(t, s, testEntries(0, 300)...)
 	snapshot, scanner, txn := s.Snapshot(), s.Snapshot(), s.Begin()
 	check(t, s.Close())
@@ -400,7 +400,7 @@ func keepWriting(t *testing.T, s *Store) (stop func()) {
 }
 
 func TestReadersBesideTheWriter(t *testing.T) {
-	s := newStore(t, vfs.NewMem())
+	s := created(t, vfs.NewMem())
 	defer keepWriting(t, s)()
 	for size := uint64(0); size < 20_000 && !t.Failed(); {
 		snapshot := s.Snapshot()
