@@ -16,11 +16,10 @@ import (
 // A Digest is a SHA-256 value. Its text form is hexadecimal.
 type Digest = wire.Digest
 
-// A Filter selects entries. Its zero value selects all that the caller may see:
-// everything for an auditor, and otherwise the entries that its member is party
-// to, as the topic's owner, the observer or the signer.
+// A Filter selects the messages of a report. Its zero value selects all that the
+// caller may see.
 type Filter struct {
-	// Topic is a topic or a pattern. Notices have none.
+	// Topic is a topic or a pattern.
 	Topic string
 	// Observer is a subject, or a member for all its subjects.
 	Observer string
@@ -28,15 +27,9 @@ type Filter struct {
 	Since, Until time.Time
 }
 
-func (f Filter) query(kinds ...string) Query {
-	return Query{Kinds: kinds, Topic: f.Topic, Observer: f.Observer, Since: f.Since, Until: f.Until}
+func (f Filter) query() Query {
+	return Query{Topic: f.Topic, Observer: f.Observer, Since: f.Since, Until: f.Until}
 }
-
-// Sighting and Notice are entries of those kinds.
-type (
-	Sighting = Entry
-	Notice   = Entry
-)
 
 // A Stream is what one observer logged of one publisher's run on one topic.
 type Stream struct {
@@ -84,23 +77,6 @@ type Side struct {
 	Seen      uint64  `json:"seen" doc:"Its sightings in the window"`
 	Unmatched uint64  `json:"unmatched" doc:"How many of them the other observer lacks"`
 	Examples  []Entry `json:"examples,omitempty" doc:"The first sighting of up to 100 such messages"`
-}
-
-// Sightings is [Client.Query] for messages.
-func (c *Client) Sightings(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
-	return c.Query(ctx, f.query(KindMessage))
-}
-
-// SightingsOf is like Sightings for the messages that have one digest.
-func (c *Client) SightingsOf(ctx context.Context, digest Digest, f Filter) iter.Seq2[Entry, error] {
-	q := f.query()
-	q.Digest = digest
-	return c.Query(ctx, q)
-}
-
-// Notices is [Client.Query] for observers' notices.
-func (c *Client) Notices(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
-	return c.Query(ctx, f.query(KindNotice))
 }
 
 // maxConversation bounds what Conversation holds in memory.
