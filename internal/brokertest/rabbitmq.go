@@ -73,6 +73,26 @@ func (r *Rabbit) Configure(t testing.TB, advanced string) {
 	must(t, r.node.box.write(map[string]string{"advanced.config": advanced}))
 }
 
+// Peer starts a second node in the cluster of a running private broker, with the
+// same advanced.config, and returns r's virtual host there.
+func (r *Rabbit) Peer(t testing.TB, plugins ...string) *Rabbit {
+	t.Helper()
+	peer := stopped(t, []string{
+		"cluster_formation.peer_discovery_backend = classic_config",
+		"cluster_formation.classic_config.nodes.1 = rabbit@localhost",
+		"cluster_formation.classic_config.nodes.2 = peer@localhost",
+	}, plugins).node
+	for _, name := range []string{".erlang.cookie", "advanced.config"} {
+		data, err := os.ReadFile(r.node.box.path(name))
+		must(t, err)
+		must(t, peer.box.write(map[string]string{name: string(data)}))
+	}
+	epmd := slices.IndexFunc(r.node.env, func(setting string) bool { return strings.HasPrefix(setting, "ERL_EPMD_PORT=") })
+	peer.env = append(peer.env, r.node.env[epmd], "RABBITMQ_NODENAME=peer@localhost")
+	must(t, peer.start())
+	return peer.at(r.Vhost)
+}
+
 // FreeAddress returns a loopback address for a server that a broker is to find,
 // which stays free while that server restarts.
 func FreeAddress(t testing.TB) string {
