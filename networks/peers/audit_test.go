@@ -46,7 +46,7 @@ func (l *ledger) makeAuditor(member string) {
 }
 
 func (l *ledger) audit(args ...string) (perSecond, peakMiB float64) {
-	cmd := exec.CommandContext(l.b.Context(), foil, append([]string{"audit", "--json"}, args...)...)
+	cmd := exec.CommandContext(l.b.Context(), foil(), append([]string{"audit", "--json"}, args...)...)
 	cmd.Env, cmd.Stderr = os.Environ(), os.Stderr
 	for name, value := range l.Env("city") {
 		cmd.Env = append(cmd.Env, name+"="+value)

@@ -88,7 +88,7 @@ func idleConsumer(url, exchange string) (wait func([]byte), stop func()) {
 
 // tap runs `foil tap`, and waits until the last message has a receipt.
 func (l *ledger) tap(url, exchange string) (wait func([]byte), stop func()) {
-	cmd := exec.CommandContext(l.b.Context(), foil, "tap", "--amqp", url, "--exchange", exchange, "--dir", l.b.TempDir())
+	cmd := exec.CommandContext(l.b.Context(), foil(), "tap", "--amqp", url, "--exchange", exchange, "--dir", l.b.TempDir())
 	for name, value := range l.Env("factory") {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}

@@ -49,7 +49,7 @@ func startLedger(b *testing.B, validators int, signed bool) *ledger {
 }
 
 func (l *ledger) start(i int) {
-	l.nodes[i] = exec.CommandContext(l.b.Context(), foil, "node", "run", "--config", l.Nodes()[i].Path)
+	l.nodes[i] = exec.CommandContext(l.b.Context(), foil(), "node", "run", "--config", l.Nodes()[i].Path)
 	must(0, l.nodes[i].Start())
 }
 

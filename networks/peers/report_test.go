@@ -1,11 +1,13 @@
 package peers
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -19,25 +21,27 @@ const (
 )
 
 var (
-	foil string // the program, built for this run
-	rows [][3]string
+	scratch string
+	rows    [][3]string
 )
 
-func TestMain(m *testing.M) {
-	dir := must(os.MkdirTemp("", "foil-peers"))
-	foil = filepath.Join(dir, "foil")
-	build := exec.Command("go", "build", "-o", foil, "./cmd/foil")
+// foil returns the program, which is built for the first benchmark that needs it.
+var foil = sync.OnceValue(func() string {
+	path := filepath.Join(scratch, "foil")
+	build := exec.CommandContext(context.Background(), "go", "build", "-o", path, "./cmd/foil")
 	build.Dir, build.Stderr = "../..", os.Stderr
-	status := 1
-	if build.Run() == nil {
-		status = m.Run()
-	}
+	return must(path, build.Run())
+})
+
+func TestMain(m *testing.M) {
+	scratch = must(os.MkdirTemp("", "foil-peers"))
+	status := m.Run()
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		fmt.Fprintf(w, "%s\t%s\t%s\n", row[0], row[1], row[2])
 	}
 	must(0, w.Flush())
-	must(0, os.RemoveAll(dir))
+	must(0, os.RemoveAll(scratch))
 	os.Exit(status)
 }
 
