@@ -127,12 +127,11 @@ func Verify(dir fs.FS, trust *receipt.Trust) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := readFile(dir, ReportFile, MaxFileSize)
+	report, err := readText(dir, ReportFile)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ReportFile, err)
 	}
-	// Other line ends show alike, and are what a mail program or Git may leave.
-	if line, same := sameLines(bytes.ReplaceAll(report, []byte("\r\n"), []byte("\n")), c.report()); !same {
+	if line, same := sameLines(report, c.report()); !same {
 		return nil, fail(Doctored, "%s is not the report of these entries; it departs from it at line %d", ReportFile, line)
 	}
 	return &c.Summary, nil
@@ -146,6 +145,9 @@ func sameLines(a, b []byte) (firstOther int, same bool) {
 	return 1 + bytes.Count(a[:n], []byte("\n")), n == max(len(a), len(b))
 }
 
+// litter is what the Finder and Explorer leave, hidden, in a folder that was only looked at.
+var litter = []string{".DS_Store", "Thumbs.db"}
+
 // checkNames keeps anything else from travelling under the bundle's good name.
 func (b *Bundle) checkNames(dir fs.FS) error {
 	wanted := []string{ManifestFile, EntriesFile, ContextFile, ReportFile}
@@ -157,6 +159,9 @@ func (b *Bundle) checkNames(dir fs.FS) error {
 		return err
 	}
 	for _, f := range found {
+		if slices.Contains(litter, f.Name()) && f.Type().IsRegular() {
+			continue
+		}
 		i := slices.Index(wanted, f.Name())
 		if i < 0 || !f.Type().IsRegular() {
 			return fail(Doctored, "%.100q is no part of the bundle, and nothing vouches for it; move it out and verify again", f.Name())
@@ -184,11 +189,18 @@ func readFile(dir fs.FS, name string, limit int64) ([]byte, error) {
 	return textfile.ReadAll(f, limit)
 }
 
-func readLines(dir fs.FS, name string) (all []receipt.Proved, _ error) {
+// readText undoes what an editor, a mail program or Git may do to a file without
+// changing how it reads.
+func readText(dir fs.FS, name string) ([]byte, error) {
 	data, err := readFile(dir, name, MaxFileSize)
-	if err == nil {
-		data, err = textfile.Clean(data)
+	if err != nil {
+		return nil, err
 	}
+	return textfile.Clean(data)
+}
+
+func readLines(dir fs.FS, name string) (all []receipt.Proved, _ error) {
+	data, err := readText(dir, name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

@@ -77,10 +77,11 @@ func TestChangedFilesDoNotVerify(t *testing.T) {
 	}
 	files := frozenBundle()
 	for _, name := range []string{ManifestFile, EntriesFile, ContextFile, ReportFile} {
-		files[name].Data = bytes.ReplaceAll(files[name].Data, []byte("\n"), []byte("\r\n"))
+		files[name].Data = append([]byte("\uFEFF"), bytes.ReplaceAll(files[name].Data, []byte("\n"), []byte("\r\n"))...)
 	}
+	files[".DS_Store"] = &fstest.MapFile{Data: []byte("Bud1")}
 	if code := codeOf(Verify(files, trust)); code != receipt.Verified {
-		t.Errorf("with CRLF: got %s", code)
+		t.Errorf("after Notepad and the Finder: got %s", code)
 	}
 }
 
