@@ -33,7 +33,7 @@ func DialAMQPConsumer(ctx context.Context, e Endpoint, name string, budget int64
 	answer, _ := errors.AsType[*amqp.Error](err)
 	switch {
 	case errors.Is(err, amqp.ErrCredentials), answer != nil && answer.Server && answer.Code == amqp.AccessRefused:
-		err = fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
+		err = errLogin
 	case errors.Is(err, amqp.ErrSASL):
 		err = fmt.Errorf("%w this kind of login: put a user in the URL, or enable rabbitmq_auth_mechanism_ssl", ErrRefused)
 	case errors.Is(err, amqp.ErrVhost), answer != nil && answer.Code == amqp.NotAllowed:

@@ -36,6 +36,8 @@ var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671", "mqtt": "1
 // login away, or whose certificate is not trusted. Trying again is unlikely to help.
 var ErrRefused = errors.New("refused")
 
+var errLogin = fmt.Errorf("%w the login: check the user and password, the client certificate, or the key and the broker's name in its tokens", ErrRefused)
+
 // ErrMessageRefused is an ErrRefused that is down to one message, such as its size.
 // Others may still be sent.
 var ErrMessageRefused = fmt.Errorf("%w the message", ErrRefused)

@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 
@@ -37,7 +36,7 @@ func (c *MQTT) open3(ctx context.Context, u *url.URL, o MQTTOptions) error {
 	token := s.client.Connect()
 	err := s.await(ctx, token)
 	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
-		return fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
+		return errLogin
 	}
 	if connected, ok := token.(*mqtt.ConnectToken); ok && err == nil {
 		c.Resumed = connected.SessionPresent()

@@ -65,7 +65,7 @@ func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
 	}
 	answer, err := client.Connect(ctx, connect)
 	if answer != nil && (answer.ReasonCode == packets.ConnackBadUsernameOrPassword || answer.ReasonCode == packets.ConnackNotAuthorized) {
-		return fmt.Errorf("%w the login: check the user and password, or the client certificate", ErrRefused)
+		return errLogin
 	}
 	if answer != nil && answer.ReasonCode >= 0x80 && answer.ReasonCode != packets.ConnackUnsupportedProtocolVersion {
 		return fmt.Errorf("%w with code %#x", errNotNow, answer.ReasonCode)
