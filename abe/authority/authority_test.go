@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -202,6 +203,80 @@ func TestKeyRevokedWhileOneIsOnItsWay(t *testing.T) {
 	w.submit("recycler", contracts.SetSubject{Subject: goes.subject, Roles: []string{"reader"}})
 	w.opens(w.sealIn(scope, 2, ""), nil, stays)
 	w.awaitLog("a key went bad while one was being sent to it")
+}
+
+func TestAGroupFollowsItsPolicyAndItsMembers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	lab, depot, desk := w.reader("recycler/lab"), w.reader("carrier/depot"), w.reader("auditor/desk")
+	partners, others := authority.Scope{Group: "partners"}, authority.Scope{Group: "others"}
+	serve := func(policy string) func() {
+		return w.run(map[string]string{"partners": policy, "others": "member:recycler"})
+	}
+	stop := serve("member:recycler or member:carrier")
+	before := w.sealIn(partners, 1, "")
+	w.opens(before, authority.ErrNoKey, desk)
+	stop()
+
+	// Widening needs no turn.
+	stop = serve("not member:factory")
+	w.eventually("the newcomer's key", func() error { _, err := w.opener(desk).Open(w.ctx, onTopic, before); return err })
+	stop()
+
+	serve("member:recycler or member:auditor")
+	sealed := w.sealIn(partners, 2, "")
+	w.opens(sealed, nil, lab, desk)
+	w.shutOut(sealed, depot)
+	w.opens(before, nil, depot)
+
+	w.vote(contracts.Change{Suspend: "auditor"})
+	sealed = w.sealIn(partners, 3, "")
+	w.opens(sealed, nil, lab)
+	if holders := must(w.issuer.IssuedKeys(w.ctx, "factory", partners, 3)); len(holders) != 1 {
+		t.Errorf("with the auditor suspended, the holders are %v", holders)
+	}
+	w.opens(w.sealIn(others, 1, ""), nil, lab)
+}
+
+func TestASpentDataKeyIsReplaced(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	lab, scope := w.reader("recycler/lab"), w.agree("recycler", "member:recycler")
+	w.run(nil)
+	before := w.sealIn(scope, 1, "")
+	spent := must(abe.KeyOf(before))
+	after := must(w.sealer.SealWith(w.ctx, scope, func(key *abe.DataKey) ([]byte, error) {
+		if key.ID() == spent {
+			return nil, abe.ErrSpent
+		}
+		return key.Seal(nil, onTopic, payload)
+	}))
+	if renewed := must(abe.KeyOf(after)); renewed == spent || must(abe.KeyOf(w.sealIn(scope, 1, ""))) != renewed {
+		t.Error("the sealer did not go on with one new key")
+	}
+	w.opens(after, nil, lab)
+	w.opens(before, nil, lab)
+}
+
+func TestOnlyTheOldestKeysOfAMemberAreServed(t *testing.T) {
+	t.Parallel()
+	const limit = 64
+	w := newWorld(t)
+	oldest := w.reader("recycler/oldest")
+	var registering sync.WaitGroup
+	for i := range limit - 1 {
+		registering.Go(func() { w.reader(fmt.Sprint("recycler/r", i)) })
+	}
+	registering.Wait()
+	newest, depot, scope := w.reader("recycler/newest"), w.reader("carrier/depot"), authority.Scope{Group: "all"}
+	w.run(map[string]string{"all": "not member:factory"})
+	sealed := w.sealIn(scope, 1, "")
+	w.opens(sealed, nil, oldest, depot)
+	w.opens(sealed, authority.ErrNoKey, newest)
+	w.awaitLog("only a member's oldest encrypt keys are served")
+	if holders := must(w.issuer.IssuedKeys(w.ctx, "factory", scope, 1)); len(holders) != limit+1 {
+		t.Errorf("there are %d holders", len(holders))
+	}
 }
 
 func TestMasterKey(t *testing.T) {

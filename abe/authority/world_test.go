@@ -151,8 +151,10 @@ func (w *world) agree(consumer, encryption string) authority.Scope {
 	return authority.Scope{Agreement: must(w.admins[consumer].Accept(w.ctx, id, terms, 0)).ID}
 }
 
-func (w *world) certify(c contracts.Certify) {
-	id := w.submit("factory", contracts.Propose{Change: contracts.Change{Certify: &c}})
+func (w *world) certify(c contracts.Certify) { w.vote(contracts.Change{Certify: &c}) }
+
+func (w *world) vote(change contracts.Change) {
+	id := w.submit("factory", contracts.Propose{Change: change})
 	for _, voter := range []string{"recycler", "carrier"} {
 		w.submit(voter, contracts.Vote{Proposal: id, Approve: true})
 	}
