@@ -53,6 +53,9 @@ func Check(ctx context.Context, config Source) ([]Finding, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: %v", ErrNoBroker, err)
 	}
+	if s.Login != nil {
+		c.add(FindingUnknown, "whether the key may read all that is listed: a broker that obeys the ledger refuses a key or filter that reaches beyond its rights, as # does on a shared vhost")
+	}
 	if len(s.include) > 0 {
 		c.add(FindingMissed, "topics outside %q are not included", s.include)
 	}
@@ -156,6 +159,7 @@ func (c *checker) limits(ctx context.Context, version broker.Version) {
 		}
 	}
 	c.add(FindingLimit, "%s are bound by no policy on the ledger: with permission they can use the default exchange, the trace and anyone's MQTT client id", who)
+	c.add(FindingLimit, "the MQTT client id of an internal user is protected by its subscriptions alone: while it has no subscription, any subject can take the id and throw it off")
 }
 
 func (c *checker) firehose(ctx context.Context) {

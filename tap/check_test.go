@@ -1,6 +1,7 @@
 package tap_test
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -78,6 +79,7 @@ func TestTapSourceValidate(t *testing.T) {
 		"only the firehose":       {URL: "amqp://localhost", Exchanges: x, Deliveries: true},
 		"listed twice":            {URL: "amqp://localhost", Exchanges: append(x, x...)},
 		"default exchange":        {URL: "amqp://localhost", Exchanges: []tap.Exchange{{}}},
+		"a key cannot log in":     {URL: "amqp://localhost", Exchanges: x, Management: "http://localhost", Login: func(context.Context) (string, string, error) { return "", "", nil }},
 		"in the clear":            {URL: "amqps://u:hunter2@broker.example", Exchanges: x, Management: "http://u:hunter2@broker.example"},
 	} {
 		if err := source.Validate(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -151,7 +151,7 @@ func (s *source) queueType() string {
 
 func explainRefusal(err error) error {
 	if code, reason := refusal(err); code == amqp.AccessRefused {
-		return fmt.Errorf("the broker %w the tap (%s): it needs all permissions on its queue, and read on the exchanges", broker.ErrRefused, reason)
+		return fmt.Errorf("the broker %w the tap (%s): it needs all permissions on its queue, read on the exchanges, and binding keys within its rights", broker.ErrRefused, reason)
 	}
 	return err
 }

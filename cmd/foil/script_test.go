@@ -13,6 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/counterfoil/counterfoil/internal/brokertest"
 	"github.com/counterfoil/counterfoil/internal/ledgertest"
 	"github.com/counterfoil/counterfoil/internal/testneed"
 	"github.com/counterfoil/counterfoil/networks"
@@ -68,6 +69,7 @@ type scriptKey struct{}
 type script struct {
 	t      *testing.T
 	ledger *networks.Local
+	rabbit *brokertest.Rabbit
 }
 
 func scriptOf(ts *testscript.TestScript) *script { return ts.Value(scriptKey{}).(*script) }

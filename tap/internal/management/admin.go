@@ -111,7 +111,9 @@ type Route struct {
 }
 
 // Routes lists the vhost's bindings, but for the default exchange's.
-func (c *Client) Routes(ctx context.Context) ([]Route, error) { return c.routes(ctx, "bindings", c.vhost) }
+func (c *Client) Routes(ctx context.Context) ([]Route, error) {
+	return c.routes(ctx, "bindings", c.vhost)
+}
 
 func (c *Client) routes(ctx context.Context, path ...string) (all []Route, err error) {
 	err = c.get(ctx, &all, path...)

@@ -51,6 +51,8 @@ func New(rawURL string, e broker.Endpoint) (*Client, error) {
 	if c.user, c.password = e.Credentials(); u.User != nil {
 		c.user = u.User.Username()
 		c.password, _ = u.User.Password()
+	} else if e.Login != nil {
+		return nil, fmt.Errorf("a key cannot log in to the management API: name one of the broker's internal users in the URL %s", broker.Redact(rawURL))
 	} else if c.user == "" {
 		c.user, c.password = "guest", "guest" // As AMQP clients do.
 	}

@@ -21,8 +21,6 @@ type messagingFlags struct {
 	Exchange   string      `placeholder:"NAME" help:"The AMQP broker's topic exchange, if not amq.topic."`
 }
 
-func (f messagingFlags) read() (tap.Broker, error) { return f.broker(nil) }
-
 func (f messagingFlags) broker(a *app) (tap.Broker, error) {
 	b, err := f.Connection.broker(a)
 	b.Exchange = f.Exchange

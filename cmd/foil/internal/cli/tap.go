@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"log/slog"
 	"reflect"
 	"slices"
 
@@ -109,9 +108,7 @@ func (*tapRunCmd) Run(a *app, c *tapCmd) error {
 	if config.Ledger, err = a.client(); err != nil {
 		return err
 	}
-	if config.Logger = slog.New(slog.NewTextHandler(a.stderr, nil)); a.JSON {
-		config.Logger = slog.New(slog.NewJSONHandler(a.stderr, nil))
-	}
+	config.Logger = a.messagingLog()
 	t, err := tap.New(config)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -109,6 +110,8 @@ func (f tapFileSource) read(a *app, beside func(string) string) (s tap.Source, e
 		if s.Login, err = a.brokerLogin(f.URL, f.BrokerName); err != nil {
 			return s, err
 		}
+	} else if f.BrokerName != "" {
+		return s, errors.New("broker_name needs login = true")
 	}
 	if s.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key)); err != nil {
 		return s, err
