@@ -10,8 +10,6 @@ import (
 	"net/url"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
@@ -90,7 +88,7 @@ func (c Config) secret() (string, error) {
 	return string(bytes.TrimSpace(text)), nil
 }
 
-func (c Config) client() (*http.Client, error) {
+func (c Config) client(now func() time.Time) (*http.Client, error) {
 	base := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
 	if c.CAFile != "" {
 		certificates, err := textfile.Read(c.CAFile, maxFile)
@@ -102,28 +100,5 @@ func (c Config) client() (*http.Client, error) {
 			return nil, fmt.Errorf("ca_file: %s holds no certificate in PEM form", c.CAFile)
 		}
 	}
-	return &http.Client{Timeout: fetchTimeout, Transport: transport{base, rate.NewLimiter(2, 10)}}, nil
-}
-
-// A transport holds every URL that the provider names to the issuer's standard.
-// It also paces fetches, since any token with an unknown key id causes one.
-type transport struct {
-	base    http.RoundTripper
-	fetches *rate.Limiter
-}
-
-func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if !safe(r.URL) {
-		return nil, errors.New("the provider named a URL that is not https")
-	}
-	if r.Method == http.MethodGet {
-		if err := t.fetches.Wait(r.Context()); err != nil {
-			return nil, err
-		}
-	}
-	response, err := t.base.RoundTrip(r)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxFile)
-	}
-	return response, err
+	return &http.Client{Timeout: 2 * fetchTimeout, Transport: newTransport(base, now)}, nil
 }

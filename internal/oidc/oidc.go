@@ -21,9 +21,8 @@ const (
 	// MaxToken is the most bytes that a token may have.
 	MaxToken = 16 << 10
 	// Keys are fetched again after refreshAfter, so that one which the provider
-	// has withdrawn stops counting. While it is down they last up to keepFor.
+	// has withdrawn stops counting.
 	refreshAfter = 5 * time.Minute
-	keepFor      = 24 * time.Hour
 )
 
 // ErrUnavailable is matched when the provider was needed and could not be asked.
@@ -62,7 +61,7 @@ func New(c Config) (p *Provider, err error) {
 	if p.secret, err = c.secret(); err != nil {
 		return nil, err
 	}
-	if p.client, err = c.client(); err != nil {
+	if p.client, err = c.client(func() time.Time { return p.now() }); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -85,13 +84,10 @@ func (p *Provider) discover() (*discovery, error) {
 		p.known.Store(fresh)
 		return fresh, nil
 	})
-	switch {
-	case err == nil:
-		return fresh.(*discovery), nil
-	case old != nil && p.now().Sub(old.at) < keepFor:
-		return old, nil
+	if err != nil {
+		return nil, fmt.Errorf("%w: %v", ErrUnavailable, err)
 	}
-	return nil, fmt.Errorf("%w: %v", ErrUnavailable, err)
+	return fresh.(*discovery), nil
 }
 
 // Verify checks an access token or ID token, and maps it to a subject.

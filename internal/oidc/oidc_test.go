@@ -2,8 +2,10 @@ package oidc_test
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,6 +94,41 @@ func TestProviderDown(t *testing.T) {
 	expect(t, p, token, "factory/6f1c2b7e")
 	p.Advance(25 * time.Hour)
 	expect(t, p, token, "cannot be reached")
+}
+
+func TestAProviderThatHalfWorksStopsNoLogin(t *testing.T) {
+	for name, fault := range map[string]func(http.ResponseWriter, *http.Request) bool{
+		"no keys": func(w http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Path == "/keys" {
+				w.WriteHeader(http.StatusBadGateway)
+			}
+			return r.URL.Path == "/keys"
+		},
+		"a page of excuses": func(w http.ResponseWriter, _ *http.Request) bool { fmt.Fprint(w, "<h1>Back soon"); return true },
+		"hangs":             func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			idp := oidctest.Start(t)
+			p, later := open(t, idp.Config(t, "factory")), time.Now().Add(48*time.Hour)
+			old := idp.Token(t, user, oidctest.Client, later)
+			expect(t, p, old, "factory/6f1c2b7e")
+			var asked atomic.Int32
+			idp.Instead.Store(new(func(w http.ResponseWriter, r *http.Request) bool { asked.Add(1); return fault(w, r) }))
+			p.Advance(time.Hour)
+			for range 20 {
+				expect(t, p, old, "factory/6f1c2b7e")
+			}
+			if n := asked.Load(); n < 1 || n > 2 {
+				t.Errorf("the provider was asked %d times", n)
+			}
+
+			idp.Instead.Store(nil)
+			idp.Rotate(t)
+			p.Advance(time.Hour + 6*time.Minute)
+			expect(t, p, old, "signature")
+			expect(t, p, idp.Token(t, user, oidctest.Client, later), "factory/6f1c2b7e")
+		})
+	}
 }
 
 func TestSignIn(t *testing.T) {

@@ -42,6 +42,8 @@ type Server struct {
 	Issuer string
 	// Down makes every request fail.
 	Down atomic.Bool
+	// Instead, if set, sees each request first, and reports whether it has dealt with it.
+	Instead atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 
 	store *store
 }
@@ -56,7 +58,9 @@ func Start(t testing.TB) *Server {
 			http.Error(w, "down", http.StatusServiceUnavailable)
 			return
 		}
-		mux.ServeHTTP(w, r)
+		if instead := s.Instead.Load(); instead == nil || !(*instead)(w, r) {
+			mux.ServeHTTP(w, r)
+		}
 	}))
 	s.Issuer = "http://" + web.Listener.Addr().String()
 	s.store = &store{users: map[string]User{}}
