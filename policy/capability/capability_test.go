@@ -1,6 +1,7 @@
 package capability
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -208,6 +209,40 @@ func TestAProofIsRememberedWhileItCouldPass(t *testing.T) {
 	for seconds := -39; seconds < 400; seconds++ {
 		if d.admit(r, "", now.Add(time.Duration(seconds)*time.Second), anyone) == nil {
 			t.Fatalf("it passed again at %d s", seconds)
+		}
+	}
+}
+
+func TestAProofDoesNotOutliveARestart(t *testing.T) {
+	d, r := must(newDoor("https://gate.example")), httptest.NewRequest(http.MethodGet, "https://gate.example/x", nil)
+	must(0, Authorize(r, "", newKey()))
+	d.opened = time.Now().Add(time.Second)
+	if err := d.admit(r, "", d.opened, func(pki.KeyID) error { return nil }); err == nil || !strings.Contains(err.Error(), "before this service started") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAReadingIsTakenOnce(t *testing.T) {
+	token, temperature := Token{Rights: []Right{{Action: "read", Resource: "factory/gate", Condition: mild}}}, 40.0
+	falling := func(string, string) (float64, bool) { temperature -= 10; return temperature, true }
+	if _, err := token.Allows("read", "factory/gate", falling); !errors.Is(err, ErrDenied) {
+		t.Errorf("30 and then 20 gave %v", err)
+	}
+}
+
+func TestTheMiddlewareAloneLetsNoMethodBeOverridden(t *testing.T) {
+	i, lorry := issuerOf(api.Decision{Permit: true}, time.Time{}), newKey()
+	token, _, _ := i.Issue(t.Context(), lorry.ID(), []Right{{Action: "write", Resource: "factory/gate"}})
+	guard := must(Guard(GuardConfig{Issuers: i.keys(), URL: "https://gate.example", Resource: "factory/gate"},
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, "served ", cmp.Or(r.Header.Get("X-HTTP-Method-Override"), r.Method))
+		})))
+	for query, want := range map[string]string{"": "served POST", "?_method=GET": "no right to read"} {
+		r, w := httptest.NewRequest(http.MethodPost, "https://gate.example/"+query, nil), httptest.NewRecorder()
+		r.Header.Set("X-HTTP-Method-Override", "GET")
+		must(0, Authorize(r, token, lorry))
+		if guard.ServeHTTP(w, r); !strings.Contains(w.Body.String(), want) {
+			t.Errorf("%q gave %s", query, w.Body)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -31,7 +32,8 @@ type GuardConfig struct {
 
 // Guard passes on to next only requests whose token allows them. GET, HEAD and
 // OPTIONS read; all else writes, and a change of protocol needs both rights. A
-// request's context ends when its token does.
+// request's context ends when its token does, and it loses the headers that
+// would override its method or path.
 func Guard(c GuardConfig, next http.Handler) (http.Handler, error) {
 	door, err := newDoor(c.URL)
 	if err != nil {
@@ -79,7 +81,9 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithDeadline(context.WithValue(r.Context(), tokenKey{}, token), token.Expires)
 	defer cancel()
-	g.next.ServeHTTP(w, r.WithContext(ctx))
+	r = r.Clone(ctx)
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return slices.Contains(overrides, folded(name)) })
+	g.next.ServeHTTP(w, r)
 }
 
 func (g *guard) authenticate(r *http.Request) (*Token, error) {
@@ -107,10 +111,10 @@ var overrides = []string{"x-http-method-override", "x-http-method", "x-method-ov
 func folded(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "-")) }
 
 func actionsOf(r *http.Request) []string {
-	switch reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions; {
-	case r.Header.Get("Upgrade") != "", reads && r.URL.Query().Has("_method"):
+	switch {
+	case r.Header.Get("Upgrade") != "", r.URL.Query().Has("_method"):
 		return []string{api.ActionRead, api.ActionWrite}
-	case reads:
+	case r.Method == http.MethodGet, r.Method == http.MethodHead, r.Method == http.MethodOptions:
 		return []string{api.ActionRead}
 	}
 	return []string{api.ActionWrite}
@@ -141,7 +145,7 @@ func Proxy(service *url.URL, failed func(error)) http.Handler {
 			r.SetURL(service)
 			r.SetXForwarded()
 			for name := range r.Out.Header {
-				if f := folded(name); f == "authorization" || f == "dpop" || strings.HasPrefix(f, "foil-") || slices.Contains(overrides, f) {
+				if f := folded(name); f == "authorization" || f == "dpop" || strings.HasPrefix(f, "foil-") {
 					delete(r.Out.Header, name)
 				}
 			}

@@ -77,6 +77,9 @@ type door struct {
 	// origin is configured, and never read from Host: another service could
 	// otherwise pass on the proofs that were made for it.
 	origin *url.URL
+	// opened is when its memory begins. An earlier proof may have been spent at
+	// the process that this one replaces.
+	opened time.Time
 
 	mu          sync.Mutex
 	since       time.Time
@@ -89,7 +92,7 @@ func newDoor(origin string) (*door, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("the URL at which callers reach the service is like https://gate.example:8443, with no path")
 	}
-	return &door{origin: u}, nil
+	return &door{origin: u, opened: time.Now()}, nil
 }
 
 // admit checks a request's proof. Only one whose key expected accepts is remembered.
@@ -116,6 +119,8 @@ func (d *door) admit(r *http.Request, token string, now time.Time, expected func
 		return errors.New("the proof has no jti")
 	case math.Abs(c.Issued-float64(now.Unix())) >= jwt.Leeway.Seconds():
 		return fmt.Errorf("the proof was not made within a minute of %s; check your clock", now.UTC().Format(time.RFC3339))
+	case c.Issued < float64(d.opened.Unix()):
+		return fmt.Errorf("the proof is dated before this service started, at %s; make a new one", d.opened.UTC().Format(time.RFC3339))
 	}
 	if err := expected(key); err != nil {
 		return err

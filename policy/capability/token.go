@@ -127,6 +127,24 @@ func Verify(compact string, issuers []*pki.PublicKey, now time.Time) (*Token, er
 // Readings returns what a device measures now, if it has it in exactly that unit.
 type Readings func(name, unit string) (value float64, ok bool)
 
+// steady takes each reading once. One that jumped from 30 to 20 between two
+// comparisons would otherwise pass for being between 21 and 25.
+func (r Readings) steady() Readings {
+	type reading struct {
+		value float64
+		ok    bool
+	}
+	taken := map[[2]string]reading{}
+	return func(name, unit string) (float64, bool) {
+		got, known := taken[[2]string{name, unit}]
+		if !known {
+			got.value, got.ok = r(name, unit)
+			taken[[2]string{name, unit}] = got
+		}
+		return got.value, got.ok
+	}
+}
+
 // Allows returns the right that lets the holder act on a resource. Without
 // readings, no condition holds. The error matches [ErrDenied].
 func (t *Token) Allows(action, resource string, readings Readings) (Right, error) {
@@ -135,7 +153,7 @@ func (t *Token) Allows(action, resource string, readings Readings) (Right, error
 		if r.Action != action || !topic.Covers(r.Resource, resource) {
 			continue
 		}
-		if r.Condition == nil || readings != nil && r.Condition.Holds(readings) {
+		if r.Condition == nil || readings != nil && r.Condition.Holds(readings.steady()) {
 			return r, nil
 		}
 		refusal = fmt.Errorf("%w: the right holds only while %s", ErrDenied, r.Condition)

@@ -60,8 +60,8 @@ func (c *proxyCmd) current() (readings, error) {
 	if err != nil {
 		return nil, err
 	}
-	if time.Since(info.ModTime()) > c.ReadingsAge {
-		return nil, inFile(c.Readings, errors.New("it is older than --readings-age"))
+	if time.Since(info.ModTime()).Abs() > c.ReadingsAge {
+		return nil, inFile(c.Readings, errors.New("it was not written within --readings-age of now"))
 	}
 	return readReadings(c.Readings)
 }
