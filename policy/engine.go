@@ -113,6 +113,14 @@ func (e *Engine) stale(now time.Time) error {
 	return nil
 }
 
+// Only returns the member to whose grants and policies the facts are confined, or
+// "" if they are a broker's or an auditor's.
+func (e *Engine) Only() string {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.facts.only
+}
+
 // Now returns the time by which rights expire: the later of the ledger's and the clock's.
 func (e *Engine) Now() time.Time {
 	e.mu.RLock()

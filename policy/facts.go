@@ -22,6 +22,7 @@ type facts struct {
 	index      index
 	policies   *library
 	ledgerTime time.Time
+	only       string
 }
 
 func newFacts(policies *library) *facts {
@@ -32,7 +33,7 @@ func newFacts(policies *library) *facts {
 }
 
 func (f *facts) apply(change *api.Facts) {
-	f.ledgerTime = change.Time
+	f.ledgerTime, f.only = change.Time, change.Only
 	for _, m := range change.Members {
 		f.members[m.Name] = newMember(m)
 	}

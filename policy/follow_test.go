@@ -170,9 +170,13 @@ func TestAMemberFollowsOnlyItsOwnUntilItIsABroker(t *testing.T) {
 		})
 	}
 	shows(own)
+	confined := e.Only()
 	r.await(e, "carrier", "factory/gate", "error")
 	r.pass(contracts.Change{Certify: &contracts.Certify{Member: "carrier", GrantRoles: []string{contracts.RoleBroker}}})
 	shows(theirs, own)
+	if confined != "carrier" || e.Only() != "" {
+		t.Errorf("the facts were confined to %q, and for a broker to %q", confined, e.Only())
+	}
 	r.await(e, "carrier", "factory/gate", "agreement")
 	r.pass(contracts.Change{Certify: &contracts.Certify{Member: "carrier", WithdrawRoles: []string{contracts.RoleBroker}}})
 	shows(own)

@@ -41,6 +41,9 @@ func (r *Rule) Value(ctx context.Context, input *ast.Term, budget *Budget) (valu
 	query := topdown.NewQuery(r.query).WithCompiler(r.compiler).WithStore(noData).WithTransaction(reading).
 		WithInput(input).WithBuiltins(r.functions).WithStrictBuiltinErrors(true).WithMetrics(metrics.NoOp())
 	if budget != nil {
+		// Only its own runs count, and not what is compiled or run between them.
+		budget.began = time.Now()
+		defer func() { budget.used += time.Since(budget.began) }()
 		// The index passes over rules that would fail, and a failure must deny.
 		query = query.WithCancel(meter{ctx, budget}).WithIndexing(false)
 	}
@@ -71,7 +74,8 @@ type Budget struct {
 	Time time.Duration
 
 	steps int
-	began time.Time
+	used  time.Duration
+	began time.Time // of the present run
 	spent error
 }
 
@@ -89,10 +93,8 @@ func (m meter) Cancelled() bool {
 	case m.spent != nil:
 	case m.steps > MaxSteps:
 		m.spent = fmt.Errorf("it takes more than %d steps", MaxSteps)
-	case m.steps == clockEvery:
-		m.began = time.Now()
 	case m.steps%clockEvery != 0:
-	case time.Since(m.began) > m.Time:
+	case m.used+time.Since(m.began) > m.Time:
 		m.spent = fmt.Errorf("it takes more than %v", m.Time)
 	default:
 		m.spent = m.ctx.Err()

@@ -151,6 +151,11 @@ func TestTimeAndTheCallerAlsoEndARun(t *testing.T) {
 	if _, err := p.Values(t.Context(), Deny, input, "x", &Budget{Time: -1}); err == nil || !strings.Contains(err.Error(), "takes more than") {
 		t.Errorf("with no time: %v", err)
 	}
+	// An hour spent on other things, since the budget was last used, costs it nothing.
+	idle := &Budget{Time: time.Minute, steps: clockEvery, began: time.Now().Add(-time.Hour)}
+	if _, err := p.Values(t.Context(), Deny, input, "x", idle); err != nil || idle.used <= 0 {
+		t.Errorf("after a pause: %v, with %v used", err, idle.used)
+	}
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := p.Values(gone, Deny, input, "x", &Budget{Time: time.Minute}); !errors.Is(err, context.Canceled) {
