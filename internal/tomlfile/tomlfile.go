@@ -138,7 +138,7 @@ func follow(t reflect.Type, key []string) (reflect.Type, []string) {
 		}
 		var types []reflect.Type
 		names = nil
-		for field := range t.Fields() {
+		for _, field := range reflect.VisibleFields(t) {
 			if name, _, _ := strings.Cut(field.Tag.Get("toml"), ","); name != "" && name != "-" {
 				names, types = append(names, name), append(types, field.Type)
 			}
