@@ -219,8 +219,8 @@ func (s *Subscriber) judgeNovelty(d *Delivery, m *pki.Message) (remember func() 
 	return remember
 }
 
-// judgeNumber is judgeNovelty for a relay's delivery. After a crash the relay signs
-// it again in a new run, so only its number tells that it is the same. To remember
+// judgeNumber is judgeNovelty for a relay's delivery. Its number is what is billed,
+// so that tells whether it is the same, in whatever run it was signed. To remember
 // a number is also to sign for it, so a delivery in doubt is not remembered.
 func (s *Subscriber) judgeNumber(d *Delivery, m *pki.Message) (remember func() error) {
 	f := s.feed

@@ -7,6 +7,7 @@ import (
 
 	nats "github.com/nats-io/nats-server/v2/server"
 
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/brokertest"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/tap"
@@ -47,7 +48,7 @@ func testRedelivery(r *rig) {
 	channel := r.channel(r.broker.URL)
 	for _, body := range []string{string(signed), `{"n":2}`, `{"n":3}`} {
 		r.forward([]byte(body))
-		if _, ok, err := channel.Get("factory.relay", false); !ok {
+		if _, ok, err := channel.Get("factory.again.relay", false); !ok {
 			r.Fatal("the source queue is empty: ", err)
 		}
 	}
@@ -73,6 +74,52 @@ func testUnfit(r *rig) {
 	r.must(running.Flush(r.ctx))
 	if d, m := r.deadLetters(), r.meter(id); len(d) != 1 || d[0].Code != relay.CodeUndeliverable || m.Billed != 2 {
 		r.Errorf("%d dead letters, and the meter %+v", len(d), m)
+	}
+}
+
+// A consumer that is not there yet loses nothing, and pays for nothing.
+func testNoSubscriber(r *rig) {
+	shared := tap.Broker{URL: brokertest.Mosquitto(r.T).MQTT}
+	id := r.agree("recycler", "rules: {keep: [n]}")
+	running := r.start(relay.Config{Destination: shared})
+	r.publish(`{"n":1}`, `{"n":2}`)
+	r.feed(running, id, func(f relay.Feed) bool {
+		if f.Delivered > 0 {
+			r.Fatalf("with no subscriber: %+v", f)
+		}
+		return strings.Contains(f.Waiting, "no subscriber") && f.Queued == 2
+	})
+	r.must(running.Flush(r.ctx))
+	if m := r.meter(id); m.Sent != 0 {
+		r.Errorf("the meter: %+v", m)
+	}
+	s := r.subscribe(shared, "recycler", id)
+	if a, b := r.receive(s), r.receive(s); string(a.Payload) != `{"n":1}` || string(b.Payload) != `{"n":2}` {
+		r.Errorf("got %s and %s", a.Payload, b.Payload)
+	}
+	r.await("both to be billed", func() bool { return r.meter(id).Billed == 2 })
+}
+
+// Another subject's relay gets every message too, and a second of the same subject
+// gets none until the first stops.
+func testSeveralRelays(r *rig) {
+	other := *r
+	other.key, other.dir = r.register("factory/other", contracts.PurposeSign), r.TempDir()
+	terms := r.terms("carrier", "rules: {keep: [n]}")
+	terms.Observer = "factory/other"
+	mine, theirs := r.agree("recycler", "rules: {keep: [n]}"), r.conclude("carrier", terms)
+	first := r.start(relay.Config{})
+	other.start(relay.Config{})
+	r.start(relay.Config{Dir: r.TempDir()})
+	payloads, queue := numbered(10), r.queue(mine)
+	r.publish(payloads...)
+	r.expect(queue, 1, payloads...)
+	other.expect(r.queue(theirs), 1, payloads...)
+	r.must(first.Flush(r.ctx))
+	r.must(first.Close())
+	r.publish(`{"n":11}`)
+	if m := r.take(queue); string(m.Payload) != `{"n":11}` || m.Number <= 10 {
+		r.Errorf("the one that stood by sent %s as number %d", m.Payload, m.Number)
 	}
 }
 

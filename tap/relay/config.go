@@ -31,7 +31,8 @@ type Config struct {
 	// Topics are the patterns to subscribe to; by default all of the provider's.
 	Topics []string
 	// Queue names the AMQP queue or MQTT session that collects messages while the
-	// Relay is away. The default is MEMBER.relay, or on MQTT MEMBER/relay.
+	// Relay is away. The default is the subject's name and "relay", as in
+	// factory.edge.relay, or on MQTT factory/edge/relay.
 	Queue string
 
 	// Authority, if set, is the directory of the provider's master key, which is

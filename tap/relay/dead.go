@@ -193,12 +193,13 @@ func (d *deadLetters) post(ctx context.Context, courier *link.Courier) error {
 	return nil
 }
 
-// private fails while an agreement lets its consumer read the topic at the broker.
+// private fails while an agreement lets its consumer read the topic at the broker,
+// or through another relay, to which a dead letter is an unsigned source.
 func (d *deadLetters) private() error {
 	d.relay.mu.Lock()
 	defer d.relay.mu.Unlock()
 	for id, other := range d.relay.others {
-		if !other.Terms.Relayed() && !other.Terms.Publish && !other.Over(other.now()) && other.Terms.Covers(d.topic) {
+		if t := other.Terms; (!t.Relayed() || t.Unsigned) && !t.Publish && !other.Over(other.now()) && t.Covers(d.topic) {
 			return fmt.Errorf("%s can read %s under agreement %d; choose another topic", other.Consumer, d.topic, id)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -15,6 +16,7 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
@@ -46,6 +48,7 @@ type intake struct {
 	guard    *replay.Guard
 	// unsigned holds the hash of each recent unsigned message, and its key in recent.
 	unsigned map[contracts.Digest]uint64
+	warned   bool
 }
 
 func (r *Relay) newIntake(source link.Place) (_ *intake, err error) {
@@ -53,13 +56,16 @@ func (r *Relay) newIntake(source link.Place) (_ *intake, err error) {
 	if r.config.Topics, err = r.owned(); err != nil {
 		return nil, err
 	}
-	queue := r.self.Member + ".relay"
+	// Relays that shared a queue would each miss the other's messages, or, with one
+	// subject, give two messages one number.
+	queue := strings.ReplaceAll(r.self.Subject, "/", ".") + ".relay"
 	if source.Endpoint.IsMQTT() { // Some brokers take no dot in a client's id.
-		queue = r.self.Member + "/relay"
+		queue = strings.ReplaceAll(r.self.Subject, ".", "~") + "/relay"
 	}
 	if in.receiver, err = link.NewReceiver(source, cmp.Or(r.config.Queue, queue), r.config.Topics); err != nil {
 		return nil, err
 	}
+	in.receiver.Sole = true
 	r.onClose(in.receiver.Close)
 	if err := os.MkdirAll(r.config.Dir, 0o700); err != nil {
 		return nil, err
@@ -192,7 +198,9 @@ func (in *intake) sort(ctx context.Context, m *link.Incoming, open map[*lane]*de
 			takers = append(takers, l)
 		}
 	}
-	if len(takers) == 0 || !in.receiver.Wants(m.Topic) || m.Topic == in.dead.topic {
+	// What another member's relay delivers to this one is not the provider's to pass on.
+	_, _, _, bought := topic.SplitDelivery(m.Topic)
+	if len(takers) == 0 || bought || !in.receiver.Wants(m.Topic) || m.Topic == in.dead.topic {
 		return nil
 	}
 	o := original{Topic: m.Topic, Body: m.Body, Signature: []byte(m.Signature)}
@@ -228,6 +236,10 @@ func (in *intake) sort(ctx context.Context, m *link.Incoming, open map[*lane]*de
 	}
 	claim, err := in.encode(seen)
 	h.claims = append(h.claims, claim)
+	if guessable := signed == nil || m.Signature != ""; guessable && !in.warned && (seen.Keyed == nil || !seen.Keyed.Digest) {
+		in.warned = true
+		in.log.Warn("a source is unsigned or has a detached signature, so its logged digest lets a consumer test guesses at hidden fields; a keyring with a rule for its topic prevents that")
+	}
 	return err
 }
 
@@ -260,6 +272,10 @@ func (in *intake) verify(ctx context.Context, m *link.Incoming) (*pki.Message, *
 		return nil, reject(CodeUnverified, "%v", err), nil
 	case signed.Topic != m.Topic:
 		return nil, reject(CodeUnverified, "it was signed for %s", signed.Topic), nil
+	case signed.Number != 0:
+		// It is signed by the provider for this topic, so whoever can publish here could
+		// otherwise have each delivery relayed and billed again, without end.
+		return nil, reject(CodeUnverified, "it is delivery %d under agreement %d, not an original", signed.Number, signed.Agreement), nil
 	}
 	key, err := in.key(ctx, signed.Key)
 	switch {

@@ -12,9 +12,10 @@ import (
 	"sync"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/receipt"
-	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/pki/keyfile"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/relay"
@@ -25,12 +26,12 @@ const childVariable = "FOIL_TEST_RELAY"
 
 func init() {
 	if os.Getenv(childVariable) != "" {
-		fmt.Fprintln(os.Stderr, child(os.Args[1], os.Args[2]))
+		fmt.Fprintln(os.Stderr, child(os.Args[1], os.Args[2], os.Args[3]))
 		os.Exit(1)
 	}
 }
 
-func child(url, dir string) error {
+func child(from, to, dir string) error {
 	signer, err := keyfile.ReadSigner(os.Getenv("FOIL_KEY"), nil)
 	if err != nil {
 		return err
@@ -47,7 +48,9 @@ func child(url, dir string) error {
 	if err != nil {
 		return err
 	}
-	r, err := relay.Start(context.Background(), relay.Config{Dir: dir, Ledger: client, Signer: signer, Source: tap.Broker{URL: url}, Archive: time.Hour})
+	r, err := relay.Start(context.Background(), relay.Config{
+		Dir: dir, Ledger: client, Signer: signer, Source: tap.Broker{URL: from}, Destination: tap.Broker{URL: to}, Archive: time.Hour,
+	})
 	if err != nil {
 		return err
 	}
@@ -65,7 +68,7 @@ func (r *rig) spawn() (kill func()) {
 	r.Helper()
 	self, err := os.Executable()
 	r.must(err)
-	cmd := exec.Command(self, r.broker.URL, r.dir)
+	cmd := exec.Command(self, r.broker.URL, r.amqp, r.dir)
 	cmd.Env = append(os.Environ(), childVariable+"=1")
 	for name, value := range r.ledger.Env("factory") {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -90,69 +93,55 @@ func (r *rig) spawn() (kill func()) {
 	return kill
 }
 
-// The relay is killed again and again, with messages at each stage: unacknowledged,
-// in a backlog, sent, and awaiting the ledger.
-func testKill(r *rig) {
-	total, kills := 3000, 6
+// The relay is killed in the middle of each burst, a little further into it each time,
+// so that messages are at each stage: unacknowledged, in a backlog, sent, and awaiting
+// the ledger.
+func testKill(r *rig, source tap.Broker) {
+	r.broker = source
+	burst, kills := 400, 5
 	if os.Getenv("FOIL_LONG") == "1" {
-		total, kills = 40_000, 40
+		burst, kills = 1000, 40
 	}
+	total := burst * kills
 	var ids []uint64
 	for _, consumer := range []string{"recycler", "carrier"} {
 		terms := r.terms(consumer, "rules: {drop: [secret]}")
 		terms.Observer = "factory"
-		id, err := r.admin("factory").Offer(r.ctx, terms)
-		r.must(err)
-		r.submit(consumer, contracts.Accept{Agreement: id, Hash: terms.Hash()})
-		ids = append(ids, id)
+		ids = append(ids, r.conclude(consumer, terms))
 	}
-	kill := r.spawn()
-	published := make(chan error, 1)
-	publisher := r.publisher()
-	go func() {
-		var err error
-		for n := 0; n < total && err == nil; n += 100 {
-			var batch [][]byte
-			for i := range 100 {
-				batch = append(batch, fmt.Appendf(nil, `{"n":%d,"secret":1}`, n+i+1))
-			}
-			_, err = publisher.PublishAll(r.ctx, r.topic, batch...)
-		}
-		published <- err
-	}()
-
-	repeats, killed := 0, 0
-	for _, id := range ids {
-		queue := r.queue(id)
-		bodies, payloads := map[uint64][32]byte{}, map[string]uint64{}
-		for len(payloads) < total {
-			m := r.take(queue)
-			if was, again := bodies[m.Number]; again && was != m.SignatureHash() {
-				r.Fatalf("number %d was given to two messages", m.Number)
-			}
-			if was, again := payloads[string(m.Payload)]; again && was != m.Number {
-				r.Fatalf("%s came as number %d and as %d", m.Payload, was, m.Number)
-			} else if again {
-				repeats++
-			}
-			bodies[m.Number], payloads[string(m.Payload)] = m.SignatureHash(), m.Number
-			if killed < kills && len(payloads) > (killed+1)*total/(kills+2) {
-				kill()
-				if r.meter(id).Billed < uint64(total) {
-					killed++
-				} else {
-					r.Fatal("the load was over before the last kill")
+	kill, publisher := r.spawn(), r.publisher()
+	first, second := &tally{rig: r, queue: r.queue(ids[0])}, &tally{rig: r, queue: r.queue(ids[1])}
+	unbilled := 0
+	for round := range kills {
+		published := make(chan error, 1)
+		go func() {
+			var err error
+			for n := round * burst; n < (round+1)*burst && err == nil; n += 100 {
+				var batch [][]byte
+				for i := range 100 {
+					batch = append(batch, fmt.Appendf(nil, `{"n":%d,"secret":1}`, n+i+1))
 				}
-				kill = r.spawn()
+				_, err = publisher.PublishAll(r.ctx, r.topic, batch...)
 			}
-		}
+			published <- err
+		}()
+		first.readUpTo(round*burst + 1 + round*burst/(2*kills))
+		kill()
+		r.must(<-published)
+		unbilled += (round+1)*burst - int(r.meter(ids[0]).Billed)
+		kill = r.spawn()
+	}
+	if unbilled == 0 {
+		r.Fatal("no kill found the relay at work")
+	}
+	for _, t := range []*tally{first, second} {
+		t.readUpTo(total)
 		for n := 1; n <= total; n++ {
-			if got := payloads[fmt.Sprintf(`{"n":%d}`, n)]; got != uint64(n) {
+			if got := t.numbers[fmt.Sprintf(`{"n":%d}`, n)]; got != uint64(n) {
 				r.Fatalf("message %d has the number %d", n, got)
 			}
 		}
 	}
-	r.must(<-published)
 	for _, id := range ids {
 		r.await("all to be billed", func() bool { return r.meter(id).HighWater >= uint64(total) })
 		if m := r.meter(id); m.Billed != uint64(total) || m.Sent != m.Billed || m.HighWater != m.Billed || m.Repeats != 0 {
@@ -169,5 +158,32 @@ func testKill(r *rig) {
 	if len(kept) != 2*total || len(r.deadLetters()) > 0 {
 		r.Errorf("%d in the archive, and %d dead letters", len(kept), len(r.deadLetters()))
 	}
-	r.Logf("%d messages, %d kills, %d duplicates on the wire", total, killed, repeats)
+	r.Logf("%d messages; %d kills, with %d under way; %d duplicates on the wire", total, kills, unbilled, first.repeats+second.repeats)
+}
+
+// A tally checks that each message in a consumer's queue has one number and one signature.
+type tally struct {
+	*rig
+	queue      <-chan amqp.Delivery
+	signatures map[uint64][32]byte
+	numbers    map[string]uint64 // By payload.
+	repeats    int
+}
+
+func (t *tally) readUpTo(distinct int) {
+	if t.numbers == nil {
+		t.signatures, t.numbers = map[uint64][32]byte{}, map[string]uint64{}
+	}
+	for len(t.numbers) < distinct {
+		m := t.take(t.queue)
+		if was, again := t.signatures[m.Number]; again && was != m.SignatureHash() {
+			t.Fatalf("number %d was given to two messages", m.Number)
+		}
+		if was, again := t.numbers[string(m.Payload)]; again && was != m.Number {
+			t.Fatalf("%s came as number %d and as %d", m.Payload, was, m.Number)
+		} else if again {
+			t.repeats++
+		}
+		t.signatures[m.Number], t.numbers[string(m.Payload)] = m.SignatureHash(), m.Number
+	}
 }

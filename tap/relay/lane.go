@@ -12,6 +12,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/policy/payload"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 )
@@ -28,19 +29,23 @@ type lane struct {
 
 	// These belong to its goroutine.
 	courier *link.Courier
+	boxless bool // The consumer's queue is for it to make, and it has not yet.
 	number  uint64
 	outbox  []*shipment
 	runID   pki.RunID
 	seqs    map[string]uint64
 	singly  int    // How many of the outbox to send one by one, to find one that is unfit.
 	metered uint64 // The key of the last charge that the ledger is known to have counted.
-	warned  bool
+	// missed are the fields that the rules missedBy have looked for in vain.
+	missed   map[string]bool
+	missedBy *payload.Rules
 
 	// These are guarded by relay.mu.
 	queued      int   // In the backlog and the outbox.
 	size        int64 // Of the backlog.
 	waiting     string
 	overflowing bool
+	opening     bool // The first attempt to make the consumer's queue is yet to end.
 
 	delivered, withheld, deadLetters int
 }
@@ -53,6 +58,8 @@ func (r *Relay) openLane(d *deal) (*lane, error) {
 	mailbox := link.Mailbox{Queue: topic.AgreementQueue(d.ID)}
 	if r.config.Destination.Login == nil { // A broker that takes the ledger's logins has an enforcer.
 		mailbox.Pattern, mailbox.MaxBytes = topic.DeliveryPrefix(d.Consumer, d.ID)+"/#", r.config.Backlog
+		l.boxless = !r.destination.Endpoint.IsMQTT()
+		l.opening = l.boxless
 	}
 	l.courier = link.NewCourier(r.destination, mailbox)
 	parcels, err := l.store.outbox.all(r.db)
@@ -114,6 +121,7 @@ var errIdle = errors.New("there is nothing to do")
 func (l *lane) run(ctx context.Context) error {
 	defer l.courier.Close()
 	for pause := (broker.Backoff{}); ; {
+		l.makeQueue(ctx)
 		err := l.step(ctx)
 		hold, held := errors.AsType[holdError](err)
 		switch {
@@ -134,6 +142,23 @@ func (l *lane) run(ctx context.Context) error {
 		case <-l.wake:
 		case <-ctx.Done():
 		}
+	}
+}
+
+// makeQueue lets a consumer subscribe before the first delivery. If it fails, it is
+// tried again at the ledger's next word, and the first delivery reports the cause.
+func (l *lane) makeQueue(ctx context.Context) {
+	if !l.boxless {
+		return
+	}
+	if d := l.deal.Load(); d.ended(d.now()) == nil {
+		attempt, cancel := context.WithTimeout(ctx, sendTimeout)
+		l.boxless = l.courier.Send(attempt, nil) != nil
+		cancel()
+		l.courier.Close() // An agreement that stays idle costs no connection.
+	}
+	if l.opening { // Only this goroutine writes it.
+		l.relay.update(func() { l.opening = false })
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/policy/payload"
 )
 
 // A parcel is a delivery, numbered and signed.
@@ -133,9 +134,6 @@ func (l *lane) pack(ctx context.Context, d *deal, o original, allowed *allowance
 	// was dropped or sealed. With a signature inside, it cannot be guessed.
 	if signed != nil && len(o.Signature) == 0 {
 		header.DerivedFrom = new(sha256.Sum256(o.Body))
-	} else if !l.warned && l.relay.config.Keyring == nil {
-		l.warned = true
-		l.log.Warn("a source is unsigned or has a detached signature, so its logged digest lets the consumer test guesses at hidden fields; a keyring prevents that")
 	}
 	name, err := l.relay.destination.Name(topic.DeliveryPrefix(d.Consumer, l.id) + "/" + o.Topic)
 	if err != nil {
@@ -169,6 +167,7 @@ func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, con
 	result, err := d.rules.Apply(content, func(policy, pointer string, plain []byte) ([]byte, error) {
 		return l.relay.sealer().SealField(ctx, scope, policy, header.Topic, pointer, plain)
 	})
+	l.noteMissed(d.rules, result.Missed)
 	if result.Withheld != "" {
 		return nil, errWithheld
 	}
@@ -187,6 +186,20 @@ func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, con
 	}
 	header.DataType = dataType(d.Terms, result.DataType, header.Topic)
 	return result.Payload, nil
+}
+
+// noteMissed warns once of each field, since a misspelt one is neither dropped nor
+// sealed. The names are the rules' own, and not the payload's.
+func (l *lane) noteMissed(rules *payload.Rules, fields []string) {
+	if l.missedBy != rules {
+		l.missedBy, l.missed = rules, map[string]bool{}
+	}
+	for _, field := range fields {
+		if !l.missed[field] {
+			l.missed[field] = true
+			l.log.Warn("a rule names a field that a payload lacks", "field", field)
+		}
+	}
 }
 
 // pausedBy leaves out the field's place, which is the payload's and not for a log.

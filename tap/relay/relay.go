@@ -110,22 +110,27 @@ func (r *Relay) start(ctx context.Context) error {
 	r.run(r.follow)
 	r.run(r.submit)
 	r.run(r.sweep)
+	// A lane keeps trying its broker, which is no way to hear of a typing error.
+	probe, err := link.NewSender(ctx, r.destination, nil)
+	if err != nil {
+		return unanswered(err)
+	}
+	probe.Close()
 	if err := r.Sync(ctx); err != nil {
 		return err
 	}
-	// Lanes connect when they have something to send, which is late to hear of a typing error.
-	probe, err := link.NewSender(ctx, r.destination, nil)
-	if err == nil {
-		probe.Close()
-		err = in.receiver.Start(ctx)
+	if err := in.receiver.Start(ctx); err != nil {
+		return unanswered(err)
 	}
-	if err != nil && !errors.Is(err, tap.ErrBrokerRefused) {
-		return fmt.Errorf("%w: %w", tap.ErrNoBroker, err)
+	r.run(in.run)
+	return nil
+}
+
+func unanswered(err error) error {
+	if errors.Is(err, tap.ErrBrokerRefused) {
+		return err
 	}
-	if err == nil {
-		r.run(in.run)
-	}
-	return err
+	return fmt.Errorf("%w: %w", tap.ErrNoBroker, err)
 }
 
 // open needs the directory's lock, which the intake's memory holds.
@@ -215,12 +220,22 @@ func (r *Relay) await(ctx context.Context, met func() bool) error {
 	}
 }
 
-// Sync returns once the Relay goes by all that its client has seen of the ledger.
-// It gets there by itself within moments; this is for a caller that accepts an
-// agreement and publishes at once.
+// Sync returns once the Relay goes by all that its client has seen of the ledger,
+// and has tried to make the consumers' queues. It gets there by itself within
+// moments; this is for a caller that accepts an agreement and publishes at once.
 func (r *Relay) Sync(ctx context.Context) error {
 	r.update(func() { r.news.note(api.KeyChange{All: true}) })
-	return r.awaitCurrent(ctx)
+	if err := r.awaitCurrent(ctx); err != nil {
+		return err
+	}
+	return r.await(ctx, func() bool {
+		for _, l := range r.lanes {
+			if l.opening {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // Flush waits until the messages that the Relay has taken in are delivered and

@@ -30,10 +30,16 @@ func TestRelay(t *testing.T) {
 	ledger := ledgertest.Start(t, 1)
 	for name, test := range map[string]func(*rig){
 		"views": testViews, "dead": testDeadLetters, "amend": testAmendments, "limits": testLimits,
-		"slow": testSlowConsumer, "queue": testLostQueue, "archive": testArchive, "kill": testKill,
-		"again": testRedelivery, "unfit": testUnfit, "keyring": testKeyring,
-		"mosquitto": func(r *rig) { testMQTT(r, brokertest.Mosquitto(r.T).MQTT) },
-		"nats":      func(r *rig) { testMQTT(r, startNATS(r)) },
+		"slow": testSlowConsumer, "queue": testLostQueue, "archive": testArchive, "several": testSeveralRelays,
+		"again": testRedelivery, "unfit": testUnfit, "keyring": testKeyring, "absent": testNoSubscriber,
+		"loop": testDeliveryIsNoSource, "private": testDeadLettersStayPrivate,
+		"kill": func(r *rig) { testKill(r, r.broker) },
+		"kill-mqtt": func(r *rig) {
+			testKill(r, tap.Broker{URL: brokertest.Mosquitto(r.T, "max_queued_messages 0").MQTT})
+		},
+		"rabbit-mqtt": func(r *rig) { testMQTT(r, brokertest.SharedRabbitMQ(r.T).MQTT) },
+		"mosquitto":   func(r *rig) { testMQTT(r, brokertest.Mosquitto(r.T).MQTT) },
+		"nats":        func(r *rig) { testMQTT(r, startNATS(r)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -53,13 +59,13 @@ func testViews(r *rig) {
 	whole := r.agree("carrier", "rules: {drop: [altitude]}\nencryption: member:carrier or member:recycler")
 	overheard := r.eavesdrop(shared.URL)
 	running := r.start(relay.Config{Destination: shared, Authority: r.TempDir()})
+	recycler, carrier := r.subscribe(shared, "recycler", fields, lab), r.subscribe(shared, "carrier", whole, fleet)
 	source := r.publish(reading)[0]
 
-	first := r.receive(r.subscribe(shared, "recycler", fields, lab))
+	first := r.receive(recycler)
 	if got := string(first.Payload); !strings.HasPrefix(got, `{"city":"Turkey","temperature":"foil-sealed:`) || !strings.HasSuffix(got, `"altitude":7654321}`) {
 		r.Errorf("the recycler got %s", got)
 	}
-	carrier := r.subscribe(shared, "carrier", whole, fleet)
 	if got := string(r.receive(carrier).Payload); got != `{"city":"Istanbul","temperature":21.50}` {
 		r.Errorf("the carrier got %s", got)
 	}
@@ -136,13 +142,58 @@ func testViews(r *rig) {
 	if !opens(old) {
 		r.Error("the recycler lost what it could already read")
 	}
+	r.must(carrier.Close())
+	if books, err := r.admin("factory").Books(r.ctx, whole); err != nil || len(books.Received) != 1 || books.Received[0].First != 1 || books.Received[0].Last != 2 {
+		r.Errorf("the carrier signed for %+v, %v", books, err)
+	}
+}
+
+// A delivery is signed by the provider, for the source's topic. Put back there, it
+// must not be relayed and billed again. Nor is what the provider itself has bought.
+func testDeliveryIsNoSource(r *rig) {
+	terms := r.terms("recycler", "rules: {keep: [n]}\nunsigned: yes")
+	terms.Topics = append(terms.Topics, "factory/agreements/#")
+	id := r.conclude("recycler", terms)
+	running, queue := r.start(relay.Config{}), r.queue(id)
+	r.publish(`{"n":1}`)
+	r.forward((<-queue).Body)
+	_, err := r.publisher().Forward(r.ctx, topic.DeliveryPrefix("factory", 7)+"/carrier/vans", []byte(`{"n":7}`))
+	r.must(err)
+	r.publish(`{"n":2}`)
+	r.expect(queue, 2, `{"n":2}`)
+	r.must(running.Flush(r.ctx))
+	if d, m := r.deadLetters(), r.meter(id); len(d) != 1 || !strings.Contains(d[0].Reason, "not an original") || m.Billed != 2 {
+		r.Errorf("dead letters %+v, and the meter %+v", d, m)
+	}
+}
+
+// Another relay would take a posted dead letter, hidden fields and all, for a source.
+func testDeadLettersStayPrivate(r *rig) {
+	const deadTopic = "factory/private/dead"
+	id := r.agree("recycler", "rules: {keep: [n]}")
+	terms := r.terms("carrier", "rules: {drop: [secret]}\nunsigned: yes")
+	terms.Observer = "factory/elsewhere"
+	exposing := r.conclude("carrier", terms)
+	var log logged
+	running := r.start(relay.Config{DeadLetter: deadTopic, Logger: log.logger()})
+	r.forward([]byte(`{"secret":1}`))
+	r.await("the refusal to post", func() bool { return log.has("carrier can read " + deadTopic) })
+	if _, err := r.channel(r.broker.URL).QueueDeclarePassive("factory.private.dead", true, false, false, false, nil); err == nil {
+		r.Fatal("the dead letter was posted")
+	}
+	r.feed(running, id, func(f relay.Feed) bool { return f.DeadLetters == 1 })
+	r.submit("factory", contracts.Terminate{Agreement: exposing})
+	if posted := <-r.consume("factory.private.dead"); !bytes.Contains(posted.Body, []byte(relay.CodeUnsigned)) || log.has("secret") {
+		r.Errorf("posted %s; or the log has the payload", posted.Body)
+	}
 }
 
 func testDeadLetters(r *rig) {
 	strict := r.agree("recycler", "rules: {schema: {required: [n]}, when: n > 0, drop: [secret]}")
 	lenient := r.agree("carrier", "rules: {keep: [n]}\nunsigned: yes")
 	deadTopic := "factory/dead/letters" // The agreements cover it.
-	running := r.start(relay.Config{DeadLetter: deadTopic})
+	var log logged
+	running := r.start(relay.Config{DeadLetter: deadTopic, Logger: log.logger()})
 	sign := func(key *pki.Signer, h pki.MessageHeader) []byte {
 		h.Run, h.Seq = pki.NewRunID(), 1
 		body, err := key.SignMessage(h, []byte(`{"n":9}`))
@@ -196,6 +247,9 @@ func testDeadLetters(r *rig) {
 	r.publish(`{"n":6}`) // It comes behind the posted letters, which must not be relayed in turn.
 	r.expect(other, 6, `{"n":6}`)
 	r.feed(running, strict, func(f relay.Feed) bool { return f.Delivered == 3 && f.Withheld == 1 && f.DeadLetters == len(wanted) })
+	if !log.has("field=secret") || !log.has("test guesses at hidden fields") {
+		r.Error("the log lacks a warning")
+	}
 }
 
 func testAmendments(r *rig) {

@@ -32,7 +32,8 @@ type rig struct {
 	*testing.T
 	ctx     context.Context
 	ledger  *networks.Local
-	broker  tap.Broker
+	broker  tap.Broker // The source.
+	amqp    string     // Where its queues are read.
 	name    string
 	topic   string
 	dir     string
@@ -46,7 +47,7 @@ func newRig(t *testing.T, ledger *networks.Local, url string) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	name := strings.ToLower(t.Name()[strings.LastIndex(t.Name(), "/")+1:])
-	r := &rig{T: t, ctx: ctx, ledger: ledger, broker: tap.Broker{URL: url}, name: name, topic: "factory/" + name + "/weather", dir: t.TempDir()}
+	r := &rig{T: t, ctx: ctx, ledger: ledger, broker: tap.Broker{URL: url}, amqp: url, name: name, topic: "factory/" + name + "/weather", dir: t.TempDir()}
 	r.station, r.key = r.register("factory/station-"+name, contracts.PurposeSign), r.register("factory/"+name, contracts.PurposeSign)
 	r.submit("factory", contracts.SetSubject{Subject: "factory/" + name, Roles: []string{contracts.RoleSealing}})
 	r.publisher = sync.OnceValue(func() *tap.Publisher {
@@ -112,7 +113,11 @@ func (r *rig) terms(consumer, more string) contracts.Terms {
 
 func (r *rig) agree(consumer, more string) uint64 {
 	r.Helper()
-	terms := r.terms(consumer, more)
+	return r.conclude(consumer, r.terms(consumer, more))
+}
+
+func (r *rig) conclude(consumer string, terms contracts.Terms) uint64 {
+	r.Helper()
 	id, err := r.admin("factory").Offer(r.ctx, terms)
 	r.must(err)
 	_, err = r.admin(consumer).Accept(r.ctx, id, terms, 0)
@@ -121,6 +126,26 @@ func (r *rig) agree(consumer, more string) uint64 {
 }
 
 func (r *rig) logger() *slog.Logger { return slog.New(slog.NewTextHandler(r.Output(), nil)) }
+
+// logged is a log that can be searched while it grows.
+type logged struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logged) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logged) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
+
+func (l *logged) has(text string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Contains(l.text.String(), text)
+}
 
 func (r *rig) client(key *pki.Signer) *api.Client {
 	r.Helper()
@@ -131,7 +156,7 @@ func (r *rig) client(key *pki.Signer) *api.Client {
 
 func (r *rig) start(c relay.Config) *relay.Relay {
 	r.Helper()
-	c.Dir, c.Ledger, c.Signer, c.Source, c.Logger = cmp.Or(c.Dir, r.dir), r.client(r.key), r.key, r.broker, r.logger()
+	c.Dir, c.Ledger, c.Signer, c.Source, c.Logger = cmp.Or(c.Dir, r.dir), r.client(r.key), r.key, r.broker, cmp.Or(c.Logger, r.logger())
 	started, err := relay.Start(r.ctx, c)
 	r.must(err)
 	r.Cleanup(func() { r.must(started.Close()) })
@@ -207,7 +232,7 @@ func (r *rig) queue(id uint64) <-chan amqp.Delivery { return r.consume(topic.Agr
 // consume reads a queue, once that is there.
 func (r *rig) consume(queue string) (all <-chan amqp.Delivery) {
 	r.Helper()
-	conn, err := amqp.Dial(r.broker.URL)
+	conn, err := amqp.Dial(r.amqp)
 	r.must(err)
 	r.Cleanup(func() { _ = conn.Close() })
 	r.await("the queue "+queue, func() bool {

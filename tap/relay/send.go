@@ -58,6 +58,7 @@ func (l *lane) send(ctx context.Context, d *deal, now time.Time, allowed allowan
 	case link.Unfit(refused):
 		l.outbox[0].rejected, refused = reject(CodeUndeliverable, "%v", refused), nil
 	case refused == nil:
+		l.boxless = false
 		l.setWaiting(nil)
 	}
 	before := len(l.outbox)

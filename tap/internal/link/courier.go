@@ -50,7 +50,7 @@ func (c *Courier) Close() {
 }
 
 // Send publishes, in order, those of at most MaxParcels messages that are not yet
-// confirmed. After an error, some may be.
+// confirmed. After an error, some may be. With none, it only sees to the queue.
 func (c *Courier) Send(ctx context.Context, messages []*Outgoing) error {
 	o, err := c.sender.connect(ctx)
 	if err != nil {
@@ -60,12 +60,28 @@ func (c *Courier) Send(ctx context.Context, messages []*Outgoing) error {
 	case *amqpOutlet:
 		err = c.sendAMQP(ctx, o, messages)
 	case mqttOutlet:
-		err = o.send(ctx, messages)
+		err = sendHeard(ctx, o, messages)
 	}
 	if ctx.Err() != nil {
 		c.Close() // Answers that come late must not be taken for the next attempt's.
 	}
 	return err
+}
+
+// sendHeard stops at a message for which the broker has no subscriber. Only MQTT 5
+// can say so, and need not.
+func sendHeard(ctx context.Context, o mqttOutlet, messages []*Outgoing) error {
+	for i, m := range messages {
+		before := o.Unheard.Load()
+		if err := o.send(ctx, messages[i:i+1]); err != nil {
+			return err
+		}
+		if o.Unheard.Load() != before {
+			m.Confirmed, m.hangUps = false, 0
+			return errors.New("the broker has no subscriber or session to take them")
+		}
+	}
+	return nil
 }
 
 func (c *Courier) sendAMQP(ctx context.Context, o *amqpOutlet, messages []*Outgoing) error {

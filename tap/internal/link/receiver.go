@@ -39,6 +39,10 @@ func (m *Incoming) weight() int64 {
 
 // A Receiver holds a subscription.
 type Receiver struct {
+	// Sole, if it is set before Start, has an AMQP queue serve one reader at a time.
+	// Others stand by, and do not get a share of the messages.
+	Sole bool
+
 	place Place
 	queue string
 	// given is set if the queue is declared and bound by someone else.
@@ -339,7 +343,11 @@ func (r *Receiver) declare(channel *amqp.Channel) (string, error) {
 		return r.queue, nil
 	}
 	temporary := r.queue == ""
-	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, nil)
+	var arguments amqp.Table
+	if r.Sole {
+		arguments = amqp.Table{amqp.SingleActiveConsumerArg: true}
+	}
+	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, arguments)
 	if err != nil {
 		return "", err
 	}

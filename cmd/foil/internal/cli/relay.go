@@ -26,7 +26,7 @@ type relayRunCmd struct {
 	Dir    string         `required:"" placeholder:"DIR" help:"Where the relay keeps backlogs, delivery numbers, dead letters and the archive."`
 	Source messagingFlags `embed:""`
 	Topic  []string       `sep:"none" placeholder:"PATTERN" help:"What to subscribe to, if not all of your member's topics. May be repeated."`
-	Queue  string         `placeholder:"NAME" help:"AMQP queue or MQTT session at the source, if not MEMBER.relay or MEMBER/relay."`
+	Queue  string         `placeholder:"NAME" help:"AMQP queue or MQTT session at the source, if not SUBJECT.relay or SUBJECT/relay."`
 
 	To destinationFlags `embed:""`
 
