@@ -185,7 +185,7 @@ func (c *compiler) replace(arg *value) (step, error) {
 func (c *compiler) round(arg *value) (step, error) {
 	const maxPlaces = 30
 	return perField(arg, "{lat: 2}", parsePath, func(p path, to *value) (step, error) {
-		places, err := strconv.Atoi(to.text())
+		places, err := strconv.Atoi(strings.TrimSuffix(to.text(), ".0"))
 		if err != nil || places < -maxPlaces || places > maxPlaces {
 			return nil, fmt.Errorf("give the decimal places as a whole number from %d to %d; -2 rounds to hundreds", -maxPlaces, maxPlaces)
 		}

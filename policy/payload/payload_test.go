@@ -87,6 +87,7 @@ func TestRules(t *testing.T) {
 		{`replace: {c: {1: one, "*": other}, n: hidden}`, `{"c":[1,{"k":2},null],"n":"Ann"}`, `{"c":["one","other",null],"n":"hidden"}`},
 		{`round: {a: 2, b: -2, c: 0, d: 2}`, `{"a":[41.005,-28.975,1e-9,2.10],"b":1250,"c":-0.4,"d":12345678901234567890.129}`,
 			`{"a":[41.01,-28.98,0,2.1],"b":1300,"c":0,"d":12345678901234567890.13}`},
+		{`round: {a: 1.0}`, `{"a":2.25}`, `{"a":2.3}`},
 		{`round: {$: 1}`, `21.55`, `21.6`},
 		{`round: {a: 2}`, `{"a":"41.0082"}`, `error: round: a: it is text, not a number`},
 		{`round: {a: 2}`, `{"a":1e999999999}`, `error: more than 400 digits`},
@@ -134,7 +135,7 @@ func TestConditions(t *testing.T) {
 		input: {
 			`t == 21.5`, `t>20 AND t<=21.5`, `id > 9007199254740992`, `city = 'İzmir'`, `city in ["a", "İzmir"]`, `t not in (1, 2)`,
 			`city matches "^İz"`, `on == TRUE && none == null`, `not gone exists`, `gone > 1 or t > 1`, `!(t < 0 || t > 99)`,
-			"`odd name` == 1", `r.v > 1`, `r[1].v == 3`, `t != null`,
+			"`odd name` == 1", `r.v > 1`, `r[1].v == 3`, `t != null`, "t\u00a0>\u00a020",
 		},
 		"withheld": {
 			`t > 21.5`, `gone > 1`, `not gone > 1`, `gone != 1`, `not (gone == 1 or t < 0)`, `none > 1`, `none != 1`, `none != null`,
