@@ -74,8 +74,7 @@ type Demo struct {
 	// first is the first reading as the subscriber got it.
 	first *tap.Delivery
 
-	// carriers is the view that the carrier has agreed to.
-	carriers *view
+	sharing *sharing
 }
 
 // sceneTime bounds a scene, so that a broken one fails and does not hang.

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
 	"strings"
 
+	"github.com/counterfoil/counterfoil/abe/authority"
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/contracts/termsfile"
@@ -37,6 +39,7 @@ type view struct {
 
 	client    *api.Client
 	agreement uint64
+	key       *pki.Signer
 	arrivals  <-chan *tap.Delivery
 }
 
@@ -45,6 +48,7 @@ type view struct {
 type sharing struct {
 	*Demo
 	own, shared tap.Broker
+	station     *tap.Publisher
 	relay       *relay.Relay
 	views       []*view
 	overheard   <-chan *tap.Delivery
@@ -55,7 +59,7 @@ func (d *Demo) share(ctx context.Context) error {
 		{consumer: "recycler", rules: `[keep: [city, temperature], replace: {city: {Istanbul: Turkey}}]`, want: `{"city":"Turkey","temperature":21.5}`},
 		{consumer: "carrier", rules: `[drop: [temperature]]`, want: `{"city":"Istanbul","altitude":40}`},
 	}}
-	d.carriers = s.views[1]
+	d.sharing = s
 	for _, step := range []func(context.Context) error{s.setUp, s.publishOnce} {
 		if err := step(ctx); err != nil {
 			return err
@@ -81,7 +85,7 @@ func (s *sharing) setUp(ctx context.Context) (err error) {
 	}
 	s.relay, err = relay.Start(ctx, relay.Config{
 		Dir: filepath.Join(s.dir, "relay"), Authority: filepath.Join(s.dir, "authority"),
-		Ledger: s.factory, Signer: s.ledger.Admin(owner), Source: s.own, Queue: "relay", Destination: s.shared,
+		Ledger: s.factory, Signer: s.ledger.Admin(owner), Source: s.own, Destination: s.shared,
 		Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
@@ -96,8 +100,7 @@ func (s *sharing) agree(ctx context.Context, v *view) (err error) {
 	if v.client, err = s.client(s.ledger.Admin(v.consumer)); err != nil {
 		return err
 	}
-	key, _, err := register(ctx, v.client, v.consumer+"/planner", "ES256", contracts.PurposeEncrypt)
-	if err != nil {
+	if v.key, _, err = register(ctx, v.client, v.consumer+"/planner", "ES256", contracts.PurposeEncrypt); err != nil {
 		return err
 	}
 	terms, err := termsfile.Parse(fmt.Appendf(nil, viewTerms, v.consumer, v.rules), nil)
@@ -110,7 +113,7 @@ func (s *sharing) agree(ctx context.Context, v *view) (err error) {
 	if _, err = v.client.Accept(ctx, v.agreement, terms, 0); err != nil {
 		return err
 	}
-	v.arrivals, err = s.listen(ctx, tap.SubscriberConfig{Broker: s.shared, Agreement: v.agreement, Ledger: v.client, Keys: []*pki.Signer{key}, Wait: sceneTime})
+	v.arrivals, err = s.listen(ctx, tap.SubscriberConfig{Broker: s.shared, Agreement: v.agreement, Ledger: v.client, Keys: []*pki.Signer{v.key}, Wait: sceneTime})
 	return err
 }
 
@@ -119,12 +122,11 @@ func (s *sharing) publishOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	station, err := tap.NewPublisher(ctx, tap.PublisherConfig{Broker: s.own, Signer: key, Ledger: s.factory})
-	if err != nil {
+	if s.station, err = tap.NewPublisher(ctx, tap.PublisherConfig{Broker: s.own, Signer: key, Ledger: s.factory}); err != nil {
 		return err
 	}
-	s.onClose(station.Close)
-	sent, err := station.Publish(ctx, weatherTopic, []byte(weather))
+	s.onClose(s.station.Close)
+	sent, err := s.station.Publish(ctx, weatherTopic, []byte(weather))
 	if err != nil {
 		return err
 	}
@@ -183,7 +185,7 @@ func (s *sharing) entryOf(ctx context.Context, digest api.Digest) (api.Entry, er
 
 // endAccess has the carrier terminate its agreement, and then ask for its queue.
 func (d *Demo) endAccess(ctx context.Context) error {
-	v := d.carriers
+	v := d.sharing.views[1]
 	ask := api.AccessRequest{Subject: v.consumer, Action: api.ActionRead, Kind: api.KindQueue, Resource: topic.AgreementQueue(v.agreement)}
 	before, err := v.client.Decide(ctx, ask)
 	if err != nil {
@@ -199,8 +201,45 @@ func (d *Demo) endAccess(ctx context.Context) error {
 	if !before.Permit || after.Permit {
 		return fmt.Errorf("%w: before the termination %q, and after it %q", ErrWrong, before.Reason, after.Reason)
 	}
-	what, why, _ := strings.Cut(after.Reason, ": ")
-	d.report("%s is denied its queue, since %s:", v.consumer, what)
-	d.report("%s", why)
+	_, why, _ := strings.Cut(after.Reason, ": ")
+	d.report("%s is denied its queue: %s", v.consumer, why)
+	return d.sharing.publishAgain(ctx, d.sharing.views[0], v)
+}
+
+// publishAgain shows that the keys of one who has left open nothing new.
+func (s *sharing) publishAgain(ctx context.Context, stays, left *view) error {
+	if err := s.relay.Sync(ctx); err != nil {
+		return err
+	}
+	if _, err := s.station.Publish(ctx, weatherTopic, []byte(weather)); err != nil {
+		return err
+	}
+	got, err := await(ctx, s.Demo, stays.arrivals)
+	if err != nil {
+		return err
+	}
+	if !got.OK() || string(got.Payload) != stays.want {
+		return fmt.Errorf("%w: %s now reads %s: %s", ErrWrong, stays.consumer, got.Payload, got.Reason)
+	}
+	m, err := pki.ParseMessage(got.Body, "")
+	if err != nil {
+		return err
+	}
+	opener, err := authority.NewOpener(left.client, left.key)
+	if err != nil {
+		return err
+	}
+	if _, err := opener.Open(ctx, weatherTopic, m.Payload); !errors.Is(err, authority.ErrNoKey) {
+		return errors.Join(fmt.Errorf("%w: %s was not refused a key to the new reading", ErrWrong, left.consumer), err)
+	}
+	if err := s.relay.Flush(ctx); err != nil {
+		return err
+	}
+	for _, feed := range s.relay.Feeds() {
+		if feed.Agreement == left.agreement && feed.Delivered+feed.Queued != 1 {
+			return fmt.Errorf("%w: the relay still serves %s", ErrWrong, left.consumer)
+		}
+	}
+	s.report("the next reading opens for %s, and not with %s's key", stays.consumer, left.consumer)
 	return nil
 }
