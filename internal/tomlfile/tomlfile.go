@@ -187,7 +187,9 @@ func (f *File) index(data []byte) error {
 		}
 		key, line := keyOf(&p, e)
 		if e.Kind == unstable.ArrayTable {
-			counts[key]++
+			if counts[key]++; counts[key] == 1 {
+				f.lines[key] = line
+			}
 			key += "." + strconv.Itoa(counts[key]-1)
 		}
 		f.lines[key], table = line, key+"."
