@@ -247,6 +247,28 @@ func TestTheMiddlewareAloneLetsNoMethodBeOverridden(t *testing.T) {
 	}
 }
 
+func TestAStreamEndsWithItsToken(t *testing.T) {
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(0, http.NewResponseController(w).Flush())
+		<-r.Context().Done()
+	}))
+	defer service.Close()
+	i, lorry := issuerOf(api.Decision{Permit: true, Obligations: api.Obligations{TokenSeconds: 5}}, time.Time{}), newKey()
+	web := serve(t, func(at string) (http.Handler, error) {
+		return Guard(GuardConfig{Issuers: i.keys(), URL: at, Resource: "factory/gate"}, Proxy(must(url.Parse(service.URL)), nil))
+	})
+	compact, token, _ := i.Issue(t.Context(), lorry.ID(), []Right{{Action: "read", Resource: "factory/gate"}})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	r := must(http.NewRequestWithContext(ctx, http.MethodGet, web.URL, nil))
+	must(0, Authorize(r, compact, lorry))
+	response := must(web.Client().Do(r)) //nolint:bodyclose // It is, below.
+	defer response.Body.Close()
+	if _, err := io.ReadAll(response.Body); !errors.Is(err, io.ErrUnexpectedEOF) || time.Now().Before(token.Expires) {
+		t.Errorf("with status %d, it ended %v before its token: %v", response.StatusCode, time.Until(token.Expires), err)
+	}
+}
+
 func TestOneKeyCannotFillTheMemory(t *testing.T) {
 	d, now := must(newDoor("https://gate.example")), time.Now()
 	for n := range maxProofsOfKey {

@@ -13,11 +13,21 @@ import (
 // the steps of one: its expressions, calls and references.
 const maxBranches, maxBranchSteps = 128, 128
 
+// idle reports whether an import is one that changes nothing in Rego 1.
+func idle(path *ast.Term) bool {
+	keywords := ast.Ref{ast.FutureRootDocument, ast.StringTerm("keywords")}
+	return path.String() == "rego.v1" || slices.ContainsFunc([]string{"if", "in", "contains", "every"}, func(keyword string) bool {
+		return keywords.Append(ast.StringTerm(keyword)).Equal(path.Value)
+	})
+}
+
 // A checker walks a module and refuses whatever it does not know. On the way it
 // puts bounded functions in place of some of OPA's. It keeps the first fault.
 type checker struct {
 	input Fields
 	rules map[string]bool
+	// used holds every name that is read or called.
+	used  map[string]bool
 	steps int
 	fault error
 }
@@ -30,9 +40,9 @@ func (c *checker) refuse(at *ast.Location, format string, args ...any) {
 
 // admit returns the outputs that an admissible module defines.
 func admit(module *ast.Module, input Fields, mayPermit bool) (outputs []string, _ error) {
-	c := &checker{input: input, rules: map[string]bool{}}
+	c := &checker{input: input, rules: map[string]bool{}, used: map[string]bool{}}
 	for _, imported := range module.Imports {
-		if imported.Path.String() != "rego.v1" {
+		if !idle(imported.Path) {
 			c.refuse(imported.Location, "imports are not allowed")
 		}
 	}
@@ -53,6 +63,12 @@ func admit(module *ast.Module, input Fields, mayPermit bool) (outputs []string, 
 	}
 	if c.fault == nil && len(outputs) == 0 {
 		return nil, errors.New("the policy has no effect: it defines none of deny, token_seconds and conditions")
+	}
+	// A misspelt deny would otherwise deny nothing, and say nothing.
+	for _, rule := range module.Rules {
+		if name := rule.Head.Ref().String(); !isOutput(name) && !c.used[name] {
+			c.refuse(rule.Location, "nothing uses the rule %.80s; the engine reads only deny, permit, token_seconds and conditions", name)
+		}
 	}
 	return outputs, c.fault
 }
@@ -178,6 +194,7 @@ func constant(t *ast.Term) bool {
 }
 
 func (c *checker) name(name ast.Var, at *ast.Location) {
+	c.used[string(name)] = true
 	switch {
 	case name == "data":
 		c.refuse(at, "there is no data; a policy reads its input and its own rules")
@@ -210,6 +227,7 @@ func (c *checker) field(ref ast.Ref, at *ast.Location) {
 func (c *checker) call(call []*ast.Term, at *ast.Location) {
 	c.steps++
 	name, operands := call[0].String(), call[1:]
+	c.used[name] = true
 	list := -1
 	switch name {
 	case ast.Member.Name, ast.Concat.Name, ast.Sprintf.Name:

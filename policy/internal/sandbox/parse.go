@@ -65,6 +65,8 @@ func screen(source string) error {
 			fault = "the string does not end on this line"
 		case t == "`" || t == "$" || t == "'":
 			fault = "only strings in plain double quotes are allowed"
+		case first < ' ' || first > '~':
+			fault = fmt.Sprintf("%+q cannot stand outside a string; use plain letters, spaces and straight quotes", t)
 		case len(t) > MaxString:
 			fault = fmt.Sprintf("a string or name has more than %d bytes", MaxString)
 		case ('0' <= first && first <= '9' || first == '.' && len(t) > 1) && !plainNumber.MatchString(t):

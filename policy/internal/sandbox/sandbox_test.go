@@ -39,6 +39,7 @@ func chain(n int, first, next string) string {
 }
 
 var ordinary = []string{
+	"import future.keywords.if\nimport future.keywords.in\ndeny if \"é\" in {\"é\"} # café",
 	`deny if not input.context.missing == "x"`,
 	`deny if not (input.context.missing == "x")`,
 	`deny if not "x" == input.context.missing`,
@@ -80,14 +81,16 @@ func TestWhatIsAdmittedMeansWhatItDoesInOPA(t *testing.T) {
 }
 
 var refused = map[string]string{
-	"":                          "no effect",
-	"deny if {\n\n1 +":          "line 4",
-	"deny if x > 1":             "line 2: var x is unsafe",
-	"allow := true":             "can only deny",
-	"permit := true":            "can only deny",
-	"deny[x] if x := \"a\"":     "contains",
-	"deny(x) := x":              "no arguments",
-	"a := b\nb := a\ndeny if a": "recursive",
+	"deny := false\ndenny := true": "line 3: nothing uses the rule denny",
+	"deny contains “x”":            `line 2: "\u201c" cannot stand outside a string`,
+	"":                             "no effect",
+	"deny if {\n\n1 +":             "line 4",
+	"deny if x > 1":                "line 2: var x is unsafe",
+	"allow := true":                "can only deny",
+	"permit := true":               "can only deny",
+	"deny[x] if x := \"a\"":        "contains",
+	"deny(x) := x":                 "no arguments",
+	"a := b\nb := a\ndeny if a":    "recursive",
 
 	"\ndeny if input.subjet.name":            "line 3: the input has no subjet",
 	"deny if input.subject.role":             "input.subject has no role; it has name, roles",
