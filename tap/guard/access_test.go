@@ -195,8 +195,8 @@ func audit(r rig) {
 	for _, want := range []string{
 		"deny recycler/bins read factory/bins/# no-grant: recycler has no agreement",
 		"permit recycler/bins read factory/bins/# agreement: agreement ",
-		"permit factory/bins login broker:mq.example own: logged in by token",
-		"deny factory/logins login broker:mq.example bad-login",
+		"permit factory/bins login broker:mq/example own: logged in by token",
+		"deny factory/logins login broker:mq/example bad-login",
 		"deny factory/meter-0 write factory/plant/Composition/Boiler out-of-scope: observed, not enforced",
 	} {
 		if !strings.Contains(all.String(), want) {

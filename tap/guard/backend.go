@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/policy/login"
 )
 
 const (
@@ -96,18 +95,23 @@ func (g *Guard) serve(w http.ResponseWriter, r *http.Request) {
 	mode, check, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxQuestion))
 	var q *question
+	agreed := r.Method == http.MethodPost && mode == s.mode()
 	switch {
-	case r.Method != http.MethodPost || mode != s.mode():
+	case !agreed:
 		err = fmt.Errorf("the guard is set to %s and the broker is not: give it the output of `foil broker config`", s.mode())
 	case err == nil:
 		q, err = parseQuestion(check, body)
 	}
+	// Even what the guard cannot read worked before it came.
+	observing := agreed && s.Observe
+	if observing {
+		answer = "allow"
+	}
 	switch {
 	case err != nil:
-		g.denials.add(Denial{Broker: s.Name, Asked: "a malformed question", Code: api.DenyBadRequest, Reason: err.Error()})
-	case s.Observe:
-		s.observe(ctx, q)
-		answer = "allow"
+		g.denials.add(Denial{Broker: s.Name, Asked: "a malformed question", Code: api.DenyBadRequest, Reason: err.Error(), Observed: observing})
+	case observing:
+		s.overhear(q)
 	default:
 		answer = s.answer(ctx, q)
 	}
@@ -134,25 +138,6 @@ func (s *site) answer(ctx context.Context, q *question) string {
 		return "deny"
 	}
 	return allow
-}
-
-// observe rules on what an internal user does as if the user had moved to the
-// password file.
-func (s *site) observe(ctx context.Context, q *question) {
-	if q.user == s.User || q.check == "user" {
-		return
-	}
-	subject, _, listed := s.auth.Subject(q.user)
-	if _, known := s.guard.facts.Subject(subject); !known || !listed {
-		reason := "this user is not in the password file, so it must stay an internal user, whom no policy binds"
-		if listed {
-			reason = subject + " is not a subject on the ledger"
-		}
-		s.guard.denials.add(Denial{Broker: s.Name, User: q.user, Asked: "log in", Code: api.DenyUnknownSubject, Reason: reason, Observed: true})
-		return
-	}
-	q.who = credential{Subject: subject, Method: login.ByPassword}
-	s.report(q, s.rule(ctx, q))
 }
 
 // report gives a ruling to the ledger and, if it denies, to the operator.

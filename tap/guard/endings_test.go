@@ -2,6 +2,8 @@ package guard_test
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -211,4 +213,47 @@ func veryManyPermits(r rig) {
 	r.flowing(busy)
 	r.submit("auditor", contracts.SetSubject{Subject: scanner.name, Scope: []string{"auditor/parcels/#"}})
 	r.cutOff(busy)
+}
+
+// costlyPolicy has a consumer try to keep the enforcer too busy to cut it off.
+func costlyPolicy(r rig) {
+	id := r.agree("auditor", reading("factory/costly/#"))
+	press, staller, reader := r.keyed("factory/costly"), r.keyed("auditor/staller"), r.keyed("auditor/reader")
+	_, channel := r.stay(r.shared, staller, declare("auditor.ballast"))
+	r.publishing(r.shared, press, "amq.topic", "factory.costly.1")
+	consumer := r.consuming(r.shared, reader, "auditor.costly", declare("auditor.costly"), bind("auditor.costly", "amq.topic", "factory.costly.#"))
+	r.flowing(consumer)
+
+	// It denies nothing, and takes most of the steps that it may for each decision.
+	r.submit("auditor", contracts.PublishPolicy{Name: "costly", Source: `package access
+
+n := [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+
+deny if {
+	input.subject.name == "auditor/staller"
+	some a in n
+	some b in n
+	some c in n
+	some d in n
+	a == 10
+}
+`})
+	bindings := 0
+	for ; !strings.Contains(r.log.String(), `on="vhost shared" error="decisions about the resources of [\"auditor\"] take too long`); bindings++ {
+		if r.must(bind("auditor.ballast", "amq.topic", fmt.Sprint("auditor.ballast.", bindings))(channel)); bindings == 10_000 {
+			r.Fatal("the operator was never told")
+		}
+	}
+	r.submit("factory", contracts.Terminate{Agreement: id})
+	start := time.Now()
+	r.cutOff(consumer)
+	r.gone(r.shared, "queue", "auditor.costly")
+	r.inTime(start)
+
+	// What there was no time to judge is left as it was.
+	if left := len(r.keys(r.shared, "auditor.ballast")); left != bindings {
+		r.Errorf("%d of %d bindings are left", left, bindings)
+	}
+	r.submit("auditor", contracts.PublishPolicy{Name: "costly"})
+	r.shared.API(r, http.MethodDelete, "queues/shared/auditor.ballast", nil, nil)
 }

@@ -13,7 +13,9 @@ import (
 // amount of work on queues can keep a revoked key connected.
 func (s *site) enforce(ctx context.Context) {
 	var loops sync.WaitGroup
-	if !s.Observe {
+	if s.Observe {
+		loops.Go(func() { s.observe(ctx) })
+	} else {
 		loops.Go(func() { s.repeat(ctx, "connections", s.cutOff) })
 	}
 	loops.Go(func() { s.repeat(ctx, "users", s.survey) })

@@ -53,7 +53,10 @@ func (k *keeper) planAgreement(ctx context.Context, in *inventory, p *plan, g po
 		}
 		return
 	}
-	want, reason := k.wanted(ctx, in, g)
+	want, reason, judged := k.wanted(ctx, in, g)
+	if !judged {
+		return
+	}
 	same := func(a management.Route) func(management.Route) bool {
 		return func(b management.Route) bool { return a.Source == b.Source && a.Key == b.Key }
 	}
@@ -80,9 +83,9 @@ func (k *keeper) planAgreement(ctx context.Context, in *inventory, p *plan, g po
 }
 
 // wanted returns the bindings that an agreement's queue is to have now, and why no others.
-func (k *keeper) wanted(ctx context.Context, in *inventory, g policy.Grant) (feeds []management.Route, reason string) {
+func (k *keeper) wanted(ctx context.Context, in *inventory, g policy.Grant) (feeds []management.Route, reason string, judged bool) {
 	if !g.InForce {
-		return nil, g.Why
+		return nil, g.Why, true
 	}
 	if !g.Publish && !k.vhost.NoAgreementQueues {
 		feeds = k.vhost.feeds(g)
@@ -92,10 +95,10 @@ func (k *keeper) wanted(ctx context.Context, in *inventory, g policy.Grant) (fee
 			return k.decide(ctx, subject, api.ActionRead, api.KindQueue, topic.AgreementQueue(g.Agreement))
 		})
 		if !r.Permit || r.Code == api.PermitDrain {
-			return nil, r.Reason
+			return nil, r.Reason, r.Code != unjudged
 		}
 	}
-	return feeds, "the terms do not name it"
+	return feeds, "the terms do not name it", true
 }
 
 func (b Broker) queueArguments() map[string]any {

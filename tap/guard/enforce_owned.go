@@ -27,7 +27,7 @@ func (k *keeper) planOwned(ctx context.Context, in *inventory, p *plan, o object
 	fed := false
 	for _, b := range in.feeds[o] {
 		r := k.mayFeed(ctx, in, c, b)
-		if fed = fed || !in.final(r); !r.Permit {
+		if fed = fed || !in.final(r); !r.Permit && r.Code != unjudged {
 			lapses = append(lapses, lapse{b, r})
 		}
 		if in.final(r) {
@@ -65,7 +65,7 @@ func (k *keeper) planOwned(ctx context.Context, in *inventory, p *plan, o object
 // final tells a right that was taken away from one that has paused or run out,
 // after which what was received may be kept.
 func (in *inventory) final(r ruling) bool {
-	return !r.Permit && r.foreign() && r.Code != api.DenyStale && r.Code != api.DenyError && !in.grants[r.Agreement].Drain
+	return !r.Permit && r.foreign() && !r.passing() && !in.grants[r.Agreement].Drain
 }
 
 // mayFeed rules on a binding into an owned object.
@@ -73,14 +73,14 @@ func (k *keeper) mayFeed(ctx context.Context, in *inventory, c claim, b manageme
 	v := k.vhost
 	r := in.onBehalf(c, func(subject string) ruling { return k.mayReceive(ctx, v, subject, b.Source, b.Key) })
 	source, claimed := in.claims[object{v.Name, kindExchange, b.Source}]
-	if r.Permit || !claimed || !source.Common {
+	if r.Permit || r.Code == unjudged || !claimed || !source.Common {
 		return r
 	}
 	// Under terms to publish, the source's member is the one with the right.
 	pushed := in.onBehalf(source, func(subject string) ruling {
 		return k.decide(ctx, subject, api.ActionWrite, b.Kind, v.names.Topic(b.Destination))
 	})
-	if pushed.Permit && pushed.foreign() {
+	if pushed.Permit && pushed.foreign() || pushed.Code == unjudged {
 		return pushed
 	}
 	if pushed.Agreement+pushed.Contract != 0 && r.Agreement+r.Contract == 0 {
@@ -136,7 +136,7 @@ func (k *keeper) leaks(ctx context.Context, in *inventory, o object, c claim) (r
 		return k.mayUseExchange(ctx, k.vhost, subject, api.ActionWrite, cmp.Or(exchange, defaultExchange))
 	})
 	// Arguments cannot be changed, and a pause is no cause for deleting.
-	if r.Permit || r.Code == api.DenyStale || r.Code == api.DenyError || r.Code == api.DenyInactive {
+	if r.Permit || r.passing() || r.Code == api.DenyInactive {
 		return ""
 	}
 	return "its " + name + " leads where " + c.Owner + " may not write: " + r.Reason

@@ -28,15 +28,16 @@ type cut struct {
 }
 
 func (s *site) cutOff(ctx context.Context) (acted bool, err error) {
-	cuts := s.lapsed(ctx)
+	deciding, shares := withShares(ctx, s.guard.facts.Grants())
+	cuts := s.lapsed(deciding)
 	if len(cuts) == 0 || ctx.Err() != nil {
-		return false, nil
+		return false, shares.err()
 	}
 	err = each(cuts, func(c *cut) error { return s.begin(ctx, c) })
 	if err != nil || !sleep(ctx, settling) {
 		return false, err
 	}
-	return true, each(cuts, func(c *cut) error { return s.finish(ctx, c) })
+	return true, errors.Join(each(cuts, func(c *cut) error { return s.finish(ctx, c) }), shares.err())
 }
 
 // lapsed finds the users that are, or may be, connected without a right.
@@ -65,7 +66,11 @@ func (s *site) lapsed(ctx context.Context) []*cut {
 	for user, reason := range s.ordered {
 		of(user, reason)
 	}
+	clear(s.lapsing)
 	for user, c := range cuts {
+		for _, p := range c.permits {
+			s.lapsing[p] = nil
+		}
 		c.young = time.Since(s.lastLogin[user]) < young || time.Since(s.started) < young
 	}
 	return slices.Collect(maps.Values(cuts))
@@ -97,30 +102,28 @@ func (s *site) finish(ctx context.Context, c *cut) error {
 		}
 	}
 	// A right may have come back and been used since. Under the lock, either this
-	// sees that it holds, or the backend sees that the row is gone and writes it.
+	// sees that, or the backend sees that the row is gone and writes it.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.ordered, c.user)
 	for _, at := range c.logins {
 		if who, _ := s.logins.Get(at); s.stands(at.User, who) != nil {
+			s.vacated[at] = true
 			err = errors.Join(err, s.logins.Delete(at))
 		}
 	}
 	for _, p := range c.permits {
-		err = errors.Join(err, s.retire(ctx, p))
+		err = errors.Join(err, s.retire(p))
 	}
 	return err
 }
 
-// retire forgets a permit, unless it holds again. The caller holds s.mu.
-func (s *site) retire(ctx context.Context, p permit) error {
-	example, _ := s.permits.Get(p)
-	r := s.decide(ctx, p.Subject, p.Action, p.Kind, p.Resource+example.Resource)
-	switch {
-	case ctx.Err() != nil, r.Permit && p.Basis == "":
-		return nil
-	case r.Permit && basis(r) == p.Basis:
-		return s.permits.Put(p, sample{example.Resource, s.terms(r)})
+// retire forgets a permit, unless it has been given again. The caller holds s.mu,
+// which every answer waits for, so no policy may run here.
+func (s *site) retire(p permit) error {
+	again := s.lapsing[p]
+	if delete(s.lapsing, p); again != nil {
+		return s.permits.Put(p, *again)
 	}
 	err := s.permits.Delete(p)
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -73,10 +74,11 @@ func (k *keeper) sweep(ctx context.Context) (acted bool, err error) {
 	if err = k.forget(in); k.Observe {
 		return false, err
 	}
-	k.planAgreements(ctx, in, p)
+	deciding, shares := withShares(ctx, slices.Collect(maps.Values(in.grants)))
+	k.planAgreements(deciding, in, p)
 	for o, c := range in.claims {
 		if _, exists := in.objects[o]; exists {
-			k.planOwned(ctx, in, p, o, c)
+			k.planOwned(deciding, in, p, o, c)
 		}
 	}
 	k.planInjections(ctx, in, p)
@@ -91,7 +93,7 @@ func (k *keeper) sweep(ctx context.Context) (acted bool, err error) {
 		k.log.Info(s.what, append([]any{"vhost", k.vhost.Name}, s.attrs...)...)
 		return nil
 	}
-	err = errors.Join(err, each(p.removals, run), each(p.additions[:min(len(p.additions), maxAdditions)], run))
+	err = errors.Join(err, each(p.removals, run), each(p.additions[:min(len(p.additions), maxAdditions)], run), shares.err())
 	return len(p.removals)+len(p.additions) > 0, err
 }
 
@@ -165,7 +167,7 @@ func (in *inventory) onBehalf(c claim, rule func(subject string) ruling) ruling 
 	r := rule(c.Owner)
 	if c.Common && r.Code == api.DenyPolicy {
 		for _, subject := range in.subjects[c.Owner] {
-			if other := rule(subject); other.Permit {
+			if other := rule(subject); other.Permit || other.Code == unjudged {
 				return other
 			}
 		}

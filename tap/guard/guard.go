@@ -78,6 +78,9 @@ func (g *Guard) open(ctx context.Context) error {
 		return err
 	}
 	g.closers = append(g.closers, func() error { g.facts.Close(); return nil })
+	if member := g.facts.Only(); member != "" {
+		c.Logger.Warn("the key is no broker's or auditor's, so the guard knows only one member's agreements and policies", "member", member)
+	}
 	g.listener, err = tls.Listen("tcp", c.listen(), &tls.Config{
 		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{server},
 		// The handshake proves the key of whichever certificate is shown.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -52,7 +53,11 @@ func TestGuard(t *testing.T) {
 		"internal user names": internalUserNames,
 		"trace exchange":      traceExchange,
 		"dead letters":        deadLetters,
+		"the listener":        listener,
+		"a paused login":      pausedLogin,
+		"password guessing":   guessing,
 	})
+	r.together(map[string]func(rig){"a costly policy": costlyPolicy})
 	r.together(map[string]func(rig){"ledger outage": outage})
 	r.together(map[string]func(rig){"restarts": restarts})
 	r.together(map[string]func(rig){"audit": audit})
@@ -116,6 +121,14 @@ func observing(r rig) {
 	r.denied(historian.name, "not in the password file")
 	r.must(r.try(r.plant, first.user, publish("amq.topic", "Composition.Boiler")))
 	r.denied(first.name, "Composition.Boiler", "out-of-scope")
+
+	if answer := r.answer("/observe/resource", "username=historian&resource=novel"); answer != "allow" {
+		r.Errorf("a question that the guard cannot read was answered with %q", answer)
+	}
+
+	if log := r.log.String(); strings.Contains(log, "code=error") {
+		r.Error("a ruling failed, as when it waits for a broker that waits for it")
+	}
 
 	// Nothing more does, although the guard says yes to all.
 	r.refused(r.plant, first.user, declare("history"))

@@ -70,7 +70,7 @@ func ccKeys(r rig) {
 func anothersClientID(r rig) {
 	press, sibling, lorry := r.keyed("factory/owner"), r.keyed("factory/sibling"), r.keyed("carrier/client")
 	d := r.session(r.shared, mqttURL(r.shared), press, "press", "factory/owner/#")
-	r.session(r.shared, mqttURL(r.shared), operator, "operator", "factory/owner/#").leave()
+	internal := r.session(r.shared, mqttURL(r.shared), operator, "operator", "factory/owner/#")
 	turnedAway := func(u user, id, reason string) {
 		r.Helper()
 		if _, err := connect(r.shared, mqttURL(r.shared), u, id); err == nil {
@@ -89,7 +89,10 @@ func anothersClientID(r rig) {
 	if _, err := connect(r.plant, mqttURL(r.plant), sibling, "press"); (err == nil) != (r.shared.Major >= 4) {
 		r.Errorf("the same id in another vhost: %v", err)
 	}
-	r.must(errors.Join(r.try(r.shared, press, publish("amq.topic", "factory.owner.1")), d.expect("factory/owner/1")))
+	r.must(errors.Join(r.try(r.shared, press, publish("amq.topic", "factory.owner.1")), d.expect("factory/owner/1"), internal.expect("factory/owner/1")))
+	if !r.stated("no subscription") {
+		r.Error("the limit on internal users' client ids is not stated")
+	}
 
 	owned := guard.Ownership{Vhost: "shared", Kind: "client", Name: "press", Owner: press.name}
 	if all, err := r.config.Owners(""); !slices.Contains(all, owned) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/policy/login"
 )
@@ -42,13 +44,13 @@ func (s *site) ruleOnLogin(q *question) ruling {
 		subject = ""
 	}
 	// No member's name has a colon, so this resource is nobody's.
-	return about(subject, "login", "broker", "broker:"+s.Name)
+	return about(subject, "login", "broker", "broker:"+topic.FromWire(s.Name))
 }
 
 // logIn returns the tag for the connection, if the ruling permits.
 func (s *site) logIn(ctx context.Context, q *question) (r ruling, tag string) {
 	r = s.ruleOnLogin(q)
-	id, err := s.auth.Check(ctx, q.user, q.password)
+	id, err := s.guesses.check(ctx, s.auth, q.user, q.password, time.Now())
 	if err != nil {
 		// The cause is a stranger's to choose, so it stays off the ledger.
 		r.detail = err.Error()
@@ -82,24 +84,40 @@ func (s *site) logIn(ctx context.Context, q *question) (r ruling, tag string) {
 	return r.permit("logged in by " + string(id.Method)), slotTag + strconv.Itoa(number)
 }
 
-// slotOf returns the credential's slot, or else the first free one, or else maxSlots.
 func (s *site) slotOf(user string, who credential) (number int, known bool) {
-	free := maxSlots
 	for number := range maxSlots {
-		switch held, taken := s.logins.Get(slot{user, number}); {
-		case taken && held == who:
+		if held, taken := s.logins.Get(slot{user, number}); taken && held == who {
 			return number, true
-		case !taken:
-			free = min(free, number)
 		}
 	}
-	return free, false
+	return 0, false
+}
+
+// freeSlot returns maxSlots if there is none. Those that were vacated come last: a
+// client that paused between its login and its vhost is in no list of connections,
+// outlives its cut-off, and would pass for the slot's next holder. The caller holds s.mu.
+func (s *site) freeSlot(user string) int {
+	free := maxSlots
+	for number := range maxSlots {
+		if _, taken := s.logins.Get(slot{user, number}); taken {
+			continue
+		} else if !s.vacated[slot{user, number}] {
+			return number
+		}
+		free = min(free, number)
+	}
+	// All have had their turn, and the next round begins.
+	maps.DeleteFunc(s.vacated, func(at slot, _ bool) bool { return at.User == user })
+	return free
 }
 
 func (s *site) enter(user string, who credential) (number int, err error) {
 	s.mu.Lock()
 	s.lastLogin[user] = time.Now()
 	number, known := s.slotOf(user, who)
+	if !known {
+		number = s.freeSlot(user)
+	}
 	if known || number == maxSlots {
 		s.mu.Unlock()
 		return number, nil

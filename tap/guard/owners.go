@@ -53,7 +53,7 @@ type claim struct {
 // member is set the object is that member's to share, and the permit is enough.
 func (s *site) own(ctx context.Context, v *vhost, q *question, o object, member string, r ruling) ruling {
 	want := claim{Owner: cmp.Or(member, q.who.Subject), Common: member != "", User: q.user, Key: q.who.Key}
-	if held, claimed := s.claims.Get(o); o.Kind != kindClient && (!claimed || held.Common && !want.Common) {
+	if held, claimed := s.claims.Get(o); !claimed || held.Common && !want.Common {
 		if r = s.mayAdopt(ctx, v, o, want.Owner, r); !r.Permit {
 			return r
 		}
@@ -109,6 +109,15 @@ func (s *site) takenElsewhere(o object, owner string) bool {
 // internal user may have made. It can be taken over by one who may read all that
 // flows into it, as a device takes over the session that it had before the guard came.
 func (s *site) mayAdopt(ctx context.Context, v *vhost, o object, owner string, r ruling) ruling {
+	if o.Kind == kindClient {
+		// To refuse only the queue would be too late: the id's client is thrown off first.
+		for _, queue := range subscriptionQueues(o.Name) {
+			if r.Permit {
+				r = s.mayAdopt(ctx, v, object{o.Vhost, kindQueue, queue}, owner, r)
+			}
+		}
+		return r
+	}
 	feeds, exists, err := v.api.Feeds(ctx, o.Kind, o.Name)
 	if err != nil {
 		return r.fail(err)

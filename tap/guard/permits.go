@@ -40,9 +40,14 @@ func (s *site) remember(user string, r ruling) error {
 	_, known := s.permits.Get(p)
 	if !known && s.permitCount[user] >= maxPermits {
 		p.Resource, p.Basis = "", basis(r)
-		if _, known = s.permits.Get(p); !known {
-			example = sample{r.request.Resource, s.terms(r)}
-		}
+		_, known = s.permits.Get(p)
+	}
+	_, lapsing := s.lapsing[p]
+	if p.Basis != "" && (!known || lapsing) {
+		example = sample{r.request.Resource, s.terms(r)}
+	}
+	if lapsing {
+		s.lapsing[p] = &example
 	}
 	if known {
 		s.mu.Unlock()
@@ -78,6 +83,7 @@ func (s *site) terms(r ruling) string {
 func (s *site) holds(ctx context.Context, p permit, example sample) error {
 	r := s.decide(ctx, p.Subject, p.Action, p.Kind, p.Resource+example.Resource)
 	switch {
+	case r.Code == unjudged:
 	case !r.Permit:
 		return errors.New(r.Reason)
 	case p.Basis != "" && (basis(r) != p.Basis || s.terms(r) != example.Terms):

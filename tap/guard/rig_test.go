@@ -109,9 +109,11 @@ func (s *syncBuffer) String() string {
 // timed is set where the machine is quiet enough to hold the guard to its ten seconds.
 var timed = os.Getenv("FOIL_LONG") != ""
 
+var plugins = []string{"rabbitmq_auth_backend_http", "rabbitmq_web_mqtt", "rabbitmq_federation"}
+
 func newRig(t *testing.T) rig {
 	r := rig{t, &world{
-		rabbit: brokertest.StoppedRabbitMQ(t, "rabbitmq_auth_backend_http", "rabbitmq_web_mqtt", "rabbitmq_federation"),
+		rabbit: brokertest.StoppedRabbitMQ(t, plugins...),
 		ledger: ledgertest.Start(t, 1), members: map[string]*api.Client{}, idp: oidctest.Start(t),
 		dir: t.TempDir(), listen: brokertest.FreeAddress(t), passwords: login.Users{}, stopGuard: func() {},
 	}}

@@ -47,13 +47,18 @@ func (r ruling) foreign() bool {
 	return topic.Owner(r.request.Resource) != topic.Owner(r.request.Subject)
 }
 
+// passing reports whether a denial says nothing about the subject's rights.
+func (r ruling) passing() bool {
+	return r.Code == api.DenyStale || r.Code == api.DenyError || r.Code == unjudged
+}
+
 // decide asks the policy. A failure is tried again, since a busy machine can make
 // a sound policy overrun its time, and a denial here drops a client's connection.
 func (s *site) decide(ctx context.Context, subject, action, kind, resource string) ruling {
 	r := about(subject, action, kind, resource)
 	r.fromPolicy = true
 	for range 3 {
-		if r.Decision = s.guard.facts.Decide(ctx, r.request); r.Code != api.DenyError {
+		if r.Decision = decideInShare(ctx, s.guard.facts, r.request); r.Code != api.DenyError {
 			break
 		}
 	}

@@ -25,10 +25,13 @@ type site struct {
 	log      *slog.Logger
 	admin    *management.Admin
 	auth     *login.Authenticator
+	guesses  guesses
 	vhosts   map[string]*vhost
 	internal internalUsers
 	version  atomic.Pointer[broker.Version] // Nil until the broker has said.
 	started  time.Time
+	// overheard holds the questions of an observed broker.
+	overheard chan *question
 
 	// mu orders changes to the journals, and guards the maps after them.
 	mu      sync.Mutex
@@ -38,7 +41,11 @@ type site struct {
 	// The rows of each user in permits and in claims.
 	permitCount, claimCount map[string]int
 	lastLogin               map[string]time.Time
+	vacated                 map[slot]bool
 	lastSeen                map[object]time.Time
+	// lapsing holds the permits that a cut is to retire, with their new samples if
+	// they have been given again since.
+	lapsing map[permit]*sample
 	// ordered holds the users to disconnect for other reasons than a lapsed right.
 	ordered map[string]string
 }
@@ -46,8 +53,11 @@ type site struct {
 func (g *Guard) openSite(b Broker) (s *site, err error) {
 	s = &site{
 		Broker: b, guard: g, log: g.config.Logger.With("broker", b.Name), vhosts: map[string]*vhost{}, started: time.Now(),
-		permitCount: map[string]int{}, claimCount: map[string]int{},
-		lastLogin: map[string]time.Time{}, lastSeen: map[object]time.Time{}, ordered: map[string]string{},
+		permitCount: map[string]int{}, claimCount: map[string]int{}, vacated: map[slot]bool{},
+		lastLogin: map[string]time.Time{}, lastSeen: map[object]time.Time{}, ordered: map[string]string{}, lapsing: map[permit]*sample{},
+	}
+	if b.Observe {
+		s.overheard = make(chan *question, maxOverheard)
 	}
 	if s.admin, err = b.admin(); err != nil {
 		return nil, err

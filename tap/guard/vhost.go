@@ -133,7 +133,11 @@ func (v *vhost) feeds(g policy.Grant) (feeds []management.Route) {
 
 // sessionQueues returns those that RabbitMQ makes for an MQTT client.
 func sessionQueues(clientID string) []string {
-	return []string{sessionQueue + clientID + "qos0", sessionQueue + clientID + "qos1", willQueue + clientID}
+	return append(subscriptionQueues(clientID), willQueue+clientID)
+}
+
+func subscriptionQueues(clientID string) []string {
+	return []string{sessionQueue + clientID + "qos0", sessionQueue + clientID + "qos1"}
 }
 
 func isSession(queue string) bool {
