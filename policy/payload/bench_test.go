@@ -3,25 +3,22 @@ package payload_test
 import (
 	"encoding/json"
 	"testing"
+	"time"
 )
 
 // BenchmarkRules sets rules beside one round trip through encoding/json, on a
-// reading of about 200 bytes.
+// reading of about 200 bytes. They take turns, so that a change in the machine's
+// load falls on both alike.
 func BenchmarkRules(b *testing.B) {
 	reading := []byte(`{"id":"urn:station:4711","city":"Istanbul","temperature":21.5,"altitude":39,"humidity":0.64,` +
 		`"position":{"lat":41.008238,"lon":28.978359},"tags":["roof","north"],"time":"2031-03-04T14:30:00Z"}`)
-	b.Run("json-round-trip", func(b *testing.B) {
-		b.ReportAllocs()
-		for b.Loop() {
-			var v any
-			if err := json.Unmarshal(reading, &v); err != nil {
-				b.Fatal(err)
-			}
-			if _, err := json.Marshal(v); err != nil {
-				b.Fatal(err)
-			}
+	roundTrip := func() ([]byte, error) {
+		var v any
+		if err := json.Unmarshal(reading, &v); err != nil {
+			return nil, err
 		}
-	})
+		return json.Marshal(v)
+	}
 	for _, c := range []struct{ name, rules string }{
 		{"keep", `keep: [city, temperature, position.lat, time]`},
 		{"drop", `drop: [altitude, position.lon]`},
@@ -30,13 +27,26 @@ func BenchmarkRules(b *testing.B) {
 		{"rego", `rego: 'output := object.remove(input, ["altitude"])'`},
 	} {
 		rules := must(b, c.rules)
+		apply := func() ([]byte, error) {
+			result, err := rules.Apply(reading, nil)
+			return result.Payload, err
+		}
 		b.Run(c.name, func(b *testing.B) {
-			b.ReportAllocs()
+			const many = 2000
+			var total [2]time.Duration
 			for b.Loop() {
-				if result, err := rules.Apply(reading, nil); err != nil || result.Payload == nil {
-					b.Fatal(result, err)
+				for i, f := range []func() ([]byte, error){apply, roundTrip} {
+					start := time.Now()
+					for range many {
+						if out, err := f(); err != nil || out == nil {
+							b.Fatalf("got %s, %v", out, err)
+						}
+					}
+					total[i] += time.Since(start)
 				}
 			}
+			b.ReportMetric(float64(total[0])/float64(b.N*many), "ns/op")
+			b.ReportMetric(float64(total[0])/float64(total[1]), "x-JSON-round-trip")
 		})
 	}
 }
