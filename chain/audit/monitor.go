@@ -85,8 +85,9 @@ type Status struct {
 	Signed time.Time `json:"signed,omitzero"`
 	Behind uint64    `json:"behind,omitzero"`
 	Fault  *Fault    `json:"fault,omitempty"`
-	// Err is why the node gave no answer.
-	Err error `json:"-"`
+	// Err is why the node gave no answer, and Cause is its text.
+	Err   error  `json:"-"`
+	Cause string `json:"cause,omitzero"`
 
 	view *view
 	// tied is set if the view is proved to agree with the newest handover in hand.
@@ -212,6 +213,9 @@ func (m *Monitor) conclude(s *Status, node Source) {
 	// An older backup may well take the place of a newer one.
 	if !isCopy(node) {
 		m.nodes[s.Node] = after
+	}
+	if s.Err != nil {
+		s.Cause = s.Err.Error()
 	}
 	switch {
 	case s.Fault != nil:

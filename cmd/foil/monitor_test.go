@@ -12,6 +12,7 @@ import (
 
 func init() {
 	scriptCommands["nodedata"] = scriptNodeData
+	scriptCommands["flipbit"] = scriptFlipBit
 	scriptCommands["webhook"] = scriptWebhook
 	scriptCommands["scrape"] = scriptScrape
 }
@@ -29,6 +30,14 @@ func scriptNodeData(ts *testscript.TestScript, negated bool, args []string) {
 	ts.Check(os.CopyFS(to, os.DirFS(from)))
 	ts.Check(s.ledger.StartNode(0))
 	ts.Check(s.ledger.Ready(s.t.Context()))
+}
+
+// flipbit FILE N changes the Nth byte from the end of a file.
+func scriptFlipBit(ts *testscript.TestScript, negated bool, args []string) {
+	scriptUsage(ts, !negated && len(args) == 2, "flipbit FILE N")
+	data := []byte(ts.ReadFile(args[0]))
+	data[len(data)-scriptNumber(ts, args[1])] ^= 1
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o600))
 }
 
 // webhook FILE sets FOIL_WEBHOOK to a server that keeps the last thing posted in FILE.

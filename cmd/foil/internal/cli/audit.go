@@ -122,7 +122,7 @@ func (a *app) facts() func(name, format string, args ...any) {
 func printAudit(a *app, r *audit.Report) error {
 	if a.JSON {
 		return a.printJSON(struct {
-			Code          string `json:"code"`
+			Code string `json:"code"`
 			*audit.Report
 		}{"ok", r})
 	}

@@ -52,6 +52,8 @@ func (c *exportCmd) Run(a *app) (err error) {
 	}
 	if c.Complete {
 		a.sayf("note: %s holds every member's entries of the period", filepath.Join(c.Out, evidence.RangeFile))
+	} else if summary.Entries == 0 {
+		a.sayf("warning: the bundle has no entries, and without --complete does not prove that there are none; %s", nothingSeen)
 	}
 	finding := offline.BundleFinding(summary)
 	finding.Reason = fmt.Sprintf("wrote %s; its report is %s", c.Out, filepath.Join(c.Out, evidence.ReportFile))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -77,11 +78,11 @@ func (z timeZone) parse(flag, text string) (time.Time, error) {
 
 // windowFlags choose a span of the ledger's time.
 type windowFlags struct {
-	Since string        `xor:"start" type:"nonempty" placeholder:"TIME" help:"Only what was logged at or after this time."`
-	Last  time.Duration `xor:"start" placeholder:"DURATION" help:"Only what was logged in this much time, up to now or --until."`
-	Until string        `xor:"end" type:"nonempty" placeholder:"TIME" help:"Only what was logged before this time. A date means its first moment."`
-	Month string        `xor:"start,end" type:"nonempty" placeholder:"YYYY-MM" help:"Only what was logged in this month."`
-	Zone  timeZone      `env:"FOIL_ZONE" placeholder:"NAME" help:"The zone of times that name none: UTC (the default), local, or a name such as Europe/Berlin."`
+	Since string         `xor:"start" type:"nonempty" placeholder:"TIME" help:"Only what was logged at or after this time."`
+	Last  *time.Duration `xor:"start" placeholder:"DURATION" help:"Only what was logged in this much time, up to now or --until."`
+	Until string         `xor:"end" type:"nonempty" placeholder:"TIME" help:"Only what was logged before this time. A date means its first moment."`
+	Month string         `xor:"start,end" type:"nonempty" placeholder:"YYYY-MM" help:"Only what was logged in this month."`
+	Zone  timeZone       `env:"FOIL_ZONE" placeholder:"NAME" help:"The zone of times that name none: UTC (the default), local, or a name such as Europe/Berlin."`
 }
 
 func (w *windowFlags) bounds() (since, until time.Time, err error) {
@@ -90,13 +91,17 @@ func (w *windowFlags) bounds() (since, until time.Time, err error) {
 	}
 	since, sinceErr := w.Zone.parse("--since", w.Since)
 	until, untilErr := w.Zone.parse("--until", w.Until)
-	switch {
-	case w.Last > 0 && until.IsZero():
-		since = time.Now().Add(-w.Last)
-	case w.Last > 0:
-		since = until.Add(-w.Last)
+	switch err = errors.Join(sinceErr, untilErr); {
+	case err != nil:
+	case w.Last != nil && *w.Last == 0:
+		err = errors.New("--last must be more than 0")
+	case w.Last != nil:
+		since = cmp.Or(until, time.Now()).Add(-*w.Last)
+	case !until.IsZero() && !since.Before(until):
+		err = fmt.Errorf("--since %s is not before --until %s; the end is not included, and a date means its first moment",
+			w.Zone.stamp(since), w.Zone.stamp(until))
 	}
-	return since, until, errors.Join(sinceErr, untilErr)
+	return since, until, err
 }
 
 func (w *windowFlags) filter(topic, observer string) (api.Filter, error) {

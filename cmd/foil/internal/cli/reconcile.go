@@ -170,8 +170,11 @@ func (r *reconciler) record(m *heldMessage) error {
 		if err != nil {
 			return err
 		}
-		if r.held[e.Message.Digest] = struct{}{}; m.agreement == 0 {
-			r.topics[e.Message.Topic] = struct{}{}
+		// A node may answer for an agreement's terms with the receipt of that agreement.
+		if e.Message != nil {
+			if r.held[e.Message.Digest] = struct{}{}; m.agreement == 0 {
+				r.topics[e.Message.Topic] = struct{}{}
+			}
 		}
 	}
 	switch v := m.verdict; v.Code {

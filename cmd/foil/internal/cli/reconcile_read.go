@@ -55,6 +55,7 @@ func (r *reconciler) read(path string, each func(*heldMessage) error) error {
 }
 
 // relayDir recognises a relay's directory, or the archive in it, by its first record.
+// Only a relay's directory yields neither a record nor an error.
 func relayDir(path string) (string, bool) {
 	if filepath.Base(path) == "archive" {
 		path = filepath.Dir(filepath.Clean(path))
@@ -62,7 +63,7 @@ func relayDir(path string) (string, bool) {
 	for d, err := range relay.ReadArchive(path) {
 		return path, err == nil && d.Agreement != 0 && d.Body != ""
 	}
-	return "", false
+	return path, true
 }
 
 func readRelayed(dir string, each func(*heldMessage) error) error {
