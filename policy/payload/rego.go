@@ -240,7 +240,7 @@ func restoreObject(result ast.Object, was *value, depth int) (*value, error) {
 		return err
 	})
 	kept = slices.DeleteFunc(kept, func(c child) bool { return c.value == nil })
-	return unlessSame(&value{kind: kindObject, children: append(kept, added...)}, was), err
+	return unlessSame(&value{kind: kindObject, children: slices.Concat(kept, added)}, was), err
 }
 
 func unlessSame(v, was *value) *value {

@@ -59,7 +59,7 @@ func ReadDeadLetters(dir string) iter.Seq2[DeadLetter, error] {
 }
 
 // A rejection is why a message is not delivered.
-type rejection struct{ code, reason string } //nolint:errname // It is a verdict first.
+type rejection struct{ code, reason string }
 
 func (r *rejection) Error() string { return r.reason }
 
