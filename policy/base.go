@@ -47,7 +47,9 @@ var baseRule = sync.OnceValues(func() (*sandbox.Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiler := ast.NewCompiler().WithBuiltins(map[string]*ast.Builtin{covers.Decl.Name: covers.Decl})
+	capabilities := ast.CapabilitiesForThisVersion()
+	capabilities.Builtins = append(capabilities.Builtins, covers.Decl)
+	compiler := ast.NewCompiler().WithCapabilities(capabilities)
 	if compiler.Compile(map[string]*ast.Module{"base.rego": module}); compiler.Failed() {
 		return nil, compiler.Errors
 	}
