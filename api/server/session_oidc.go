@@ -73,10 +73,12 @@ func (o *OpenID) callback(member string) *url.URL {
 // cookie binds an attempt to the browser that began it, and spares the node from
 // remembering anything about strangers. It opens nothing by itself.
 func (o *OpenID) cookie(member, value string, seconds int) *http.Cookie {
-	return &http.Cookie{
-		Name: "foil-sign-in", Value: value, Path: o.callback(member).Path, MaxAge: seconds,
-		HttpOnly: true, Secure: o.console.Scheme == "https", SameSite: http.SameSiteLaxMode,
+	c := &http.Cookie{Name: "foil-sign-in-" + member, Value: value, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	if o.console.Scheme == "https" {
+		// Without the prefix, a neighbouring host could plant an attempt of its own.
+		c.Name, c.Secure = "__Host-"+c.Name, true
 	}
+	return c
 }
 
 func (a *API) addOpenID(o *OpenID) {

@@ -90,7 +90,8 @@ func (a *API) consoleLink(_ context.Context, c *call, _ *none) (*reply[api.Conso
 	return replyWith(api.ConsoleLink{Secret: secret, Subject: c.Subject, Expires: now.Add(linkLife).Truncate(time.Second)}), nil
 }
 
-// signIn trades a link's secret, which is the whole body, for a session's.
+// signIn trades a link's secret, which is the whole body, for a session's. The
+// session that the browser had ends, since nobody could sign out of it afterwards.
 func (a *API) signIn(req *http.Request) (any, error) {
 	secret, err := io.ReadAll(io.LimitReader(req.Body, 64))
 	if err != nil {
@@ -107,15 +108,20 @@ func (a *API) signIn(req *http.Request) (any, error) {
 	if _, err := a.callerOf(link.identity); err != nil {
 		return nil, err
 	}
+	a.endSession(req)
 	authorization := sessionPrefix + a.sessions.issue(link.identity, now, link.sessionLife())
 	return map[string]string{"authorization": authorization}, nil
 }
 
 func (a *API) signOut(req *http.Request) (any, error) {
+	a.endSession(req)
+	return struct{}{}, nil
+}
+
+func (a *API) endSession(req *http.Request) {
 	if hash, ok := presentedSession(req); ok {
 		a.sessions.take(hash, a.node.Now())
 	}
-	return struct{}{}, nil
 }
 
 func (a *API) showSession(req *http.Request) (any, error) {

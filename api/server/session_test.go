@@ -76,6 +76,15 @@ func TestALinkWorksOnceAndOnlyFromTheConsole(t *testing.T) {
 	r.expectStatus(401, token, "/v1/self", nil)
 }
 
+func TestSigningInAgainEndsTheSessionBefore(t *testing.T) {
+	r := newRig(t)
+	old := r.session(r.Admin("auditor"))
+	r.expectStatus(401, old, "/console/session", []byte("no link"))
+	r.expectStatus(200, old, "/v1/self", nil)
+	r.expectStatus(200, old, "/console/session", []byte(r.linkSecret(r.Admin("factory"))))
+	r.expectStatus(401, old, "/v1/self", nil)
+}
+
 func TestALinkNeedsAFreshSignatureMadeForIt(t *testing.T) {
 	r := newRig(t)
 	admin, stale := r.Admin("factory"), r.claims()
@@ -202,6 +211,24 @@ func TestSigningInAtAProvider(t *testing.T) {
 		must(r.as(member).Submit(t.Context(), contracts.Vote{Proposal: id, Approve: true}))
 	}
 	r.expectStatus(401, token, "/v1/members", nil)
+}
+
+func TestASignInOverHTTPSKeepsItsCookieToOneHost(t *testing.T) {
+	provider := oidctest.Start(t)
+	r := newRig(t, func(c *networks.Config) {
+		c.Console = networks.ConsoleConfig{URL: "https://ledger.example/foil", OIDC: []server.OpenIDProvider{provider.Config(t, "auditor")}}
+	})
+	req := must(http.NewRequest(http.MethodGet, r.url+"/console/oidc/auditor/start", nil))
+	req.Host = "other.example"
+	resp := must(http.DefaultTransport.RoundTrip(req)) //nolint:bodyclose // It is closed below.
+	defer resp.Body.Close()
+	if c := resp.Cookies()[0]; !strings.HasPrefix(c.Name, "__Host-") || c.Path != "/" || c.Domain != "" || !c.Secure || !c.HttpOnly {
+		t.Errorf("the cookie is %s", c)
+	}
+	asked := must(resp.Location()).Query()
+	if asked.Get("redirect_uri") != "https://ledger.example/foil/console/oidc/auditor/callback" || asked.Get("code_challenge_method") != "S256" {
+		t.Errorf("the provider is asked %v", asked)
+	}
 }
 
 func TestOpenIDSettingsAreChecked(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -132,7 +133,11 @@ func TestVerifiersAgree(t *testing.T) {
 	} {
 		t.Run(group.name, func(t *testing.T) {
 			vectors := group.vectors()
-			outcomes, tally := inBrowser(b.in(t), vectors), map[string]int{}
+			outcomes, tally := []outcome{}, map[string]int{}
+			// In parts, so that a long run needs no more patience than a short one.
+			for part := range slices.Chunk(vectors, 500) {
+				outcomes = append(outcomes, inBrowser(b.in(t), part)...)
+			}
 			for i, v := range vectors {
 				want := v.inGo()
 				if tally[want.Code]++; v.want != "" && want.Code != v.want {

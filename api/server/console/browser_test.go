@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 )
 
 // patience is for a machine that is doing much else.
-const patience = 10 * time.Second
+const patience = time.Minute
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -30,6 +31,8 @@ func must[T any](v T, err error) T {
 type tab struct {
 	t   *testing.T
 	ctx context.Context
+	// provoked is set by a test that is about to break the page's policy on purpose, once.
+	provoked *atomic.Bool
 }
 
 func openTab(t *testing.T) *tab {
@@ -50,13 +53,13 @@ func openTab(t *testing.T) *tab {
 	if err := chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)); err != nil {
 		t.Fatalf("starting Chromium: %v", err)
 	}
-	b := &tab{t, ctx}
+	b := &tab{t, ctx, new(atomic.Bool)}
 	b.watch()
 	return b
 }
 
 // in returns the same tab, for a subtest.
-func (b *tab) in(t *testing.T) *tab { return &tab{t, b.ctx} }
+func (b *tab) in(t *testing.T) *tab { return &tab{t, b.ctx, b.provoked} }
 
 func run[T any](b *tab, action chromedp.Action[T]) (T, error) {
 	ctx, cancel := context.WithTimeout(b.ctx, patience)
@@ -75,10 +78,11 @@ func (b *tab) do(actions ...chromedp.Action[chromedp.Void]) {
 
 // script fills in an expression with arguments in JSON.
 func script(format string, args ...any) string {
+	encoded := make([]any, len(args))
 	for i, arg := range args {
-		args[i] = must(json.Marshal(arg))
+		encoded[i] = must(json.Marshal(arg))
 	}
-	return fmt.Sprintf(format, args...)
+	return fmt.Sprintf(format, encoded...)
 }
 
 func eval[T any](b *tab, expression string) T {
@@ -200,7 +204,7 @@ func (b *tab) watch() {
 	go func() {
 		defer close(done)
 		for m, err := range messages {
-			if err == nil && (m.IsException() || m.Type == "error" && m.Source != "network") {
+			if err == nil && (m.IsException() || m.Type == "error" && m.Source != "network") && !b.provoked.Swap(false) {
 				b.t.Errorf("the browser reports: %s", m)
 			}
 		}

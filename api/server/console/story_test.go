@@ -28,6 +28,7 @@ type story struct {
 	terms                        contracts.Terms
 	message, forged              []byte
 	source, delivery, decision   uint64
+	suspect                      uint64
 	active, ended, offer, ballot uint64
 }
 
@@ -74,7 +75,7 @@ func (s *story) keys() {
 	s.submit("factory", contracts.SetSubject{Subject: "factory/press-7", Roles: []string{"sensor"}, Scope: []string{"factory/bins/#", s.topic}})
 	since := time.Now().Add(-time.Second).UTC().Truncate(time.Second)
 	s.forged = must(s.stolen.SignMessage(pki.MessageHeader{Topic: "factory/scale-2/weight", Run: pki.NewRunID(), Seq: 1}, []byte(`{"kg":9}`)))
-	s.log("factory", entry.Sighting("factory/scale-2/weight", s.forged, "", time.Now()))
+	s.suspect = s.log("factory", entry.Sighting("factory/scale-2/weight", s.forged, "", time.Now()))[0]
 	s.submit("factory", contracts.RevokeKey{Key: s.stolen.ID(), Reason: "Lost near " + s.text, CompromisedSince: since})
 }
 
@@ -96,12 +97,12 @@ func (s *story) agreements() {
 	ctx := s.t.Context()
 	s.terms = contracts.Terms{
 		Topics: []string{"factory/bins/#"}, To: []string{"recycler"}, Purpose: "Collection planning for " + s.text,
-		DurationSeconds: 90 * 86400, Quota: 500, Price: 2, Arbiter: "auditor",
+		DurationSeconds: 90 * 86400, Quota: 500, Price: 2, Observer: "factory", Arbiter: "auditor",
 	}
 	s.active = must(s.as("factory").Offer(ctx, s.terms))
 	must(s.as("recycler").Accept(ctx, s.active, s.terms, 0))
 
-	trial := contracts.Terms{Topics: []string{"factory/scale-2/#"}, To: []string{"recycler"}, Purpose: "Trial of weighing data", DurationSeconds: 86400}
+	trial := contracts.Terms{Topics: []string{"factory/scale-2/#"}, To: []string{"recycler"}, Purpose: "Trial of weighing data", DurationSeconds: 86400, Observer: "factory"}
 	s.ended = must(s.as("factory").Offer(ctx, trial))
 	must(s.as("recycler").Accept(ctx, s.ended, trial, 0))
 	s.submit("recycler", contracts.Terminate{Agreement: s.ended, Reason: "Finished at " + s.text})
@@ -109,6 +110,7 @@ func (s *story) agreements() {
 
 	s.offer = must(s.as("carrier").Offer(ctx, contracts.Terms{
 		Topics: []string{"carrier/vans/+/position"}, To: []string{"recycler"}, Purpose: "Arrival times of vans", DurationSeconds: 30 * 86400, Quota: 2000, Price: 1,
+		Observer: "carrier",
 	}))
 }
 
@@ -155,7 +157,7 @@ func (s *story) pages() [][2]string {
 		{"overview", "overview"}, {"search", "search"}, {"search-none", "search?topic=nobody/%23&conversation=x"},
 		{"entry", fmt.Sprint("entries/", s.delivery)}, {"entry-statement", fmt.Sprint("entries/", s.active)},
 		{"entry-decision", fmt.Sprint("entries/", s.decision)}, {"entry-notice", fmt.Sprint("entries/", s.decision+2)},
-		{"entry-genesis", "entries/0"}, {"verify", "verify"}, {"gaps", "gaps"},
+		{"entry-genesis", "entries/0"}, {"entry-suspect", fmt.Sprint("entries/", s.suspect)}, {"verify", "verify"}, {"gaps", "gaps"},
 		{"members", "members"}, {"member", "members/factory"}, {"subject", "subjects/factory%2Fpress-7"}, {"key", fmt.Sprint("keys/", s.stolen.ID())},
 		{"agreements", "agreements"}, {"agreement", fmt.Sprint("agreements/", s.active)}, {"agreement-ended", fmt.Sprint("agreements/", s.ended)},
 		{"reputation", "reputation"}, {"ratings", "reputation/factory"}, {"proposals", "proposals"}, {"proposal", fmt.Sprint("proposals/", s.ballot)},

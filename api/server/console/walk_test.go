@@ -1,25 +1,27 @@
 package console_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
 	"github.com/counterfoil/counterfoil/api/server"
+	"github.com/counterfoil/counterfoil/api/server/console"
+	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/oidctest"
-	"github.com/counterfoil/counterfoil/internal/testneed"
 	"github.com/counterfoil/counterfoil/networks"
 )
 
@@ -34,9 +36,12 @@ func TestWalks(t *testing.T) {
 	t.Run("auditor", func(t *testing.T) { s.walkAsAuditor(b.in(t)) })
 	t.Run("every page", func(t *testing.T) { s.visitEveryPage(b.in(t)) })
 	t.Run("verifying", func(t *testing.T) { s.walkVerifying(b.in(t)) })
+	t.Run("forked trust", func(t *testing.T) { checkForkedTrust(b.in(t)) })
 	t.Run("stakeholder", func(t *testing.T) { s.walkAsStakeholder(b.in(t)) })
 	t.Run("states", func(t *testing.T) { s.compareAgreementStates(b.in(t)) })
-	t.Run("commands", func(t *testing.T) { checkQuoting(b.in(t)) })
+	t.Run("commands", func(t *testing.T) { s.runShownCommands(b.in(t)) })
+	t.Run("quoting", func(t *testing.T) { checkQuoting(b.in(t)) })
+	t.Run("dates", func(t *testing.T) { checkDates(b.in(t)) })
 	t.Run("sessions", func(t *testing.T) { s.walkSessions(b.in(t), provider) })
 	t.Run("faulty node", func(t *testing.T) { s.walkAtAFaultyNode(b.in(t)) })
 }
@@ -59,11 +64,18 @@ func (s *story) walkAsAuditor(b *tab) {
 	b.see("100 rows so far")
 	b.press("Counts over time")
 	b.see("Entries 248")
+	b.fill("until", "2020-03-31\r")
+	b.see("No entry matches", "--until 2020-03-31T00:00:00Z")
+	b.fill("until", "03/04/2026\r")
+	b.await(`document.activeElement.validationMessage.includes("year first")`)
+	b.fill("until", "9999-1")
 	b.fill("topic", "factory/#/x\r")
 	b.see("Try again")
 
 	// Which agreement allowed it, and what was it made from?
-	b.do(chromedp.KeyEvent("/"), chromedp.KeyEvent(fmt.Sprint(s.delivery, "\r")))
+	// KeyEvent would type the character even though the page cancels the key.
+	must(chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))
+	b.do(chromedp.KeyEvent(fmt.Sprint(s.delivery, "\r")))
 	b.see("Proved in this browser", s.topic, "as delivery 1", fmt.Sprint("Made from entry ", s.source), s.Trust().Fingerprint()[:8])
 	saved := must(receipt.Parse(must(os.ReadFile(b.download("Download receipt", fmt.Sprint(s.delivery, ".receipt"))))))
 	if _, _, err := receipt.Open(saved, s.Trust()); err != nil || saved.Index != s.delivery {
@@ -71,6 +83,7 @@ func (s *story) walkAsAuditor(b *tab) {
 	}
 	b.press(fmt.Sprint("entry ", s.source))
 	b.see(fmt.Sprint("Became entry ", s.delivery), "Round at "+markup, "factory/press-7")
+	b.seeNo("compromised")
 	b.do(chromedp.NavigateBack())
 	b.press(fmt.Sprint("agreement ", s.active))
 	b.see("Timeline", s.terms.Purpose, "Active")
@@ -89,6 +102,8 @@ func (s *story) walkAsAuditor(b *tab) {
 	b.press("factory")
 	b.press("factory/scale-2")
 	b.see("Compromised", "Lost near "+markup)
+	b.open(fmt.Sprint("entries/", s.suspect))
+	b.see("Do not rely on the message", "Key good when logged")
 	b.press("Policies")
 	b.press("opening-hours")
 	b.see(">= 20", "# For "+markup, "In force")
@@ -122,6 +137,7 @@ func (s *story) visitEveryPage(b *tab) {
 		b.open(missing)
 		b.see("Not found")
 	}
+	b.provoked.Store(true)
 	if eval[bool](b, `try { document.body.innerHTML = "<b>"; true } catch { false }`) {
 		b.t.Error("the browser lets a script set markup")
 	}
@@ -137,6 +153,20 @@ func (s *story) walkVerifying(b *tab) {
 	b.drop(map[string][]byte{"edited": append(slices.Clone(s.message), '\n')})
 	b.see("only by an added final newline")
 	b.seeNo("Verified")
+
+	// A file that is slow to read must not end up beside the verdict on the one before.
+	b.drop(map[string][]byte{"m": s.message})
+	b.see("Verified")
+	eval[bool](b, `File.prototype.arrayBuffer = function () {
+		delete File.prototype.arrayBuffer;
+		return new Promise((resolve) => (window.finishReading = () => !resolve(this.arrayBuffer())));
+	}; true`)
+	b.drop(map[string][]byte{"slow": []byte("another message")})
+	b.await(`window.finishReading && document.getElementsByName("topic")[0].dispatchEvent(new Event("input"))`)
+	eval[bool](b, `new Promise((resolve) => setTimeout(resolve, 300)).then(finishReading)`)
+	b.see("slow", "Receipt for other bytes")
+	b.seeNo("Verified")
+
 	b.choose("receipt", writeFile(b.t, "cut.receipt", proof[:100]))
 	b.see("No verdict", "cut.receipt cannot be read")
 
@@ -154,7 +184,8 @@ func (s *story) walkVerifying(b *tab) {
 	b.open("verify")
 	b.drop(map[string][]byte{"forged": s.forged})
 	b.press("Ask this node for it")
-	b.see("Key compromised when logged")
+	b.see("Key compromised when logged", "key-compromised")
+	b.seeNo("Verified")
 
 	b.visit("file://" + b.download("Save as one offline file", "verify.html"))
 	b.see("Saved with this page", s.Trust().Fingerprint()[56:])
@@ -173,13 +204,36 @@ func (s *story) walkVerifying(b *tab) {
 	b.see("Verified")
 }
 
+// checkForkedTrust has a retired validator hand over a second time. Its trust file has the true fingerprint.
+func checkForkedTrust(b *tab) {
+	founding := newForge()
+	history := func(successor string) (trust, proof []byte) {
+		f := founding.handOver(successor, founding.handoverEntry(successor))
+		f = f.with(messageEntry(entry.Sighting(pressTopic, []byte(reading), "", founded)))
+		return must(f.trust.Extend(f.handovers)).Marshal(), f.receipt().Marshal()
+	}
+	trust, proof := history("mill")
+	page := httptest.NewRecorder()
+	console.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/verify.html", nil))
+	saved := strings.Replace(page.Body.String(), `content=""`, fmt.Sprintf("content=%q", base64.StdEncoding.EncodeToString(trust)), 1)
+	b.visit("file://" + writeFile(b.t, "verify.html", []byte(saved)))
+	b.drop(map[string][]byte{"m": []byte(reading), "r": proof, "t": trust})
+	b.see("Logged but unsigned")
+
+	trust, proof = history("thief")
+	b.drop(map[string][]byte{"r": proof, "t": trust})
+	b.see("No verdict", "One of the two is forged")
+	b.drop(map[string][]byte{"t": founding.trust.Marshal()})
+	b.see("it still believes retired ones")
+}
+
 func (s *story) walkAsStakeholder(b *tab) {
 	ctx := b.t.Context()
 	b.visit(s.link(s.Admin("recycler")))
 	b.see("Waiting for recycler", "Sees what recycler is party to", "Vote: Certify carrier")
 	b.press("Terms from carrier: Arrival times of vans")
 	offer := must(s.as("recycler").Agreement(ctx, s.offer))
-	b.see(fmt.Sprintf("foil agreement accept %d --hash %s", s.offer, offer.Terms.Hash()), "Offered", "1 credit a message")
+	b.see(fmt.Sprintf("foil agreement accept %d --hash %x", s.offer, offer.Terms.Hash()), "Offered", "1 credit a message")
 	must(s.as("recycler").Accept(ctx, s.offer, offer.Terms, 0))
 	b.do(chromedp.Reload())
 	b.see("Active", fmt.Sprint("foil agreement terminate ", s.offer))
@@ -193,11 +247,11 @@ func (s *story) walkAsStakeholder(b *tab) {
 	amended.Prices, amended.Purpose = map[string]contracts.Credits{"fill": 1}, "Cheaper at "+markup+" \u00e9"
 	s.submit("factory", contracts.Amend{Agreement: s.active, Terms: amended})
 	b.do(chromedp.Reload())
-	b.see("Amendment proposed by factory", fmt.Sprintf("foil agreement accept %d --hash %s", s.active, amended.Hash()))
+	b.see("Amendment proposed by factory", fmt.Sprintf("foil agreement accept %d --hash %x", s.active, amended.Hash()))
 
 	b.press("Proposals")
 	b.press("Certify carrier")
-	b.see(fmt.Sprintf("foil vote %d yes", s.ballot), "For collections at "+markup, "1 of 3 needed")
+	b.see(fmt.Sprintf("foil vote %d yes", s.ballot), "For collections at "+markup, "1 of the 3 needed")
 
 	// It sees the deliveries to it, and not the readings that they were made from.
 	b.open(fmt.Sprint("entries/", s.delivery))
@@ -246,18 +300,14 @@ func (s *story) compareAgreementStates(b *tab) {
 	}
 }
 
-// checkQuoting has a real shell read the commands, with a function in place of foil.
-func checkQuoting(b *tab) {
-	bash := testneed.Program(b.t, "bash", "bash")
-	for _, text := range []string{markup, "a b", "it's", `\'\`, "`id`", "a\nb\t", "\x1b[2J\u202e\u00e9'7", "factory/#", "#", "~", "*", "!!", "{a,b}", "a;b|c&", "=ls", "-x", "--key=k"} {
-		line := eval[string](b, script(`import("./ui/shell.js").then((m) => m.foil("query", [%[1]s], { topic: %[1]s }))`, text))
-		want := []string{"query", text, "--topic", text, ""}
-		if strings.HasPrefix(text, "-") {
-			want = []string{"query", "--topic=" + text, "--", text, ""}
-		}
-		out, err := exec.Command(bash, "-c", `foil() { printf '%s\0' "$@"; }; `+line).Output()
-		if got := strings.Split(string(out), "\x00"); err != nil || !slices.Equal(got, want) || strings.ContainsAny(line, "\n\t\x1b\u202e") {
-			b.t.Errorf("%q gives %q, want %q: %v", line, got, want, err)
+func checkDates(b *tab) {
+	for typed, want := range map[string]string{
+		"2026-03": "2026-03-01T00:00:00Z", " 2026/3/4 ": "2026-03-04T00:00:00Z", "2026.03.04 8:05": "2026-03-04T08:05:00Z",
+		"2026-03-04 08:05:09 UTC": "2026-03-04T08:05:09Z", "2026-03-04t00:30:00.25+01:00": "2026-03-03T23:30:00.250Z", "2028-02-29": "2028-02-29T00:00:00Z",
+		"2026-02-29": "", "2026-13-01": "", "2026-03-04 24:00": "", "03/04/2026": "", "2026-03-04 8:05 PM": "", "2026-03-04 08:05 CET": "", "2026": "",
+	} {
+		if got := eval[string](b, script(`import("./ui/format.js").then((m) => m.readTime(%s) ?? "")`, typed)); got != want {
+			b.t.Errorf("%q is read as %q, want %q", typed, got, want)
 		}
 	}
 }
@@ -267,10 +317,15 @@ func (s *story) walkSessions(b *tab, provider *oidctest.Server) {
 	link := s.link(clerk)
 	b.visit(link)
 	b.see("carrier/clerk")
+	b.visit(link)
+	b.see("This link has been used")
+	b.press("Go on with this browser's session")
+	b.see("carrier/clerk")
 	b.press("Sign out")
 	b.see("foil console")
 	b.visit(link)
 	b.see("This link has been used")
+	b.seeNo("Go on")
 
 	b.visit(s.link(clerk))
 	b.see("Latest entries")

@@ -48,7 +48,9 @@ export async function request(path, init = {}) {
 
   const { code = "failed", detail = `the node answered with status ${response.status}` } = await response.json().catch(() => ({}));
   const problem = new Problem(code, detail);
-  if (response.status === 401 && path !== "session" && authorization === localStorage.getItem(storageKey)) {
+  // A link that fails says nothing of the session that the browser has.
+  const isSignIn = path === "session" && init.method === "POST";
+  if (response.status === 401 && !isSignIn && authorization === localStorage.getItem(storageKey)) {
     localStorage.removeItem(storageKey);
     session.dispatchEvent(new CustomEvent("signed-out", { detail: problem.message }));
   }

@@ -85,7 +85,7 @@ function showSignIn(reason) {
   turn++;
   viewer = undefined;
   fill(main);
-  fill(document.body, signInPage(reason));
+  fill(document.body, signInPage(reason, hasSession() && visit));
   document.title = "Sign in · Counterfoil";
 }
 

@@ -134,5 +134,8 @@ export function quotaOf({ terms, extra_quota: extra = 0 }) {
   return quota && quota + extra;
 }
 
+/** Reports whether deliveries must be counted. @param {Terms} t */
+export const isMetered = (t) => Boolean(t.price || t.prices || t.quota || t.once || t.annex);
+
 /** @param {Range[] | undefined} ranges */
 export const rangeSize = (ranges = []) => ranges.reduce((sum, { first, last }) => sum + last - first + 1, 0);

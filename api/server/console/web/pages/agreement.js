@@ -1,5 +1,5 @@
 import { get, now } from "../api.js";
-import { agreementEnd, agreementState, awaits, isOver, quotaOf, rangeSize } from "../model.js";
+import { agreementEnd, agreementState, awaits, isMetered, isOver, quotaOf, rangeSize } from "../model.js";
 import { chart } from "../ui/chart.js";
 import { h } from "../ui/dom.js";
 import { code, counted, duration, number, sentence, time, utc } from "../ui/format.js";
@@ -48,7 +48,7 @@ export async function agreementPage({ name, viewer }) {
       a.entry ? [linkButton(href("entries", a.entry), "Proof of both signatures"), linkButton(searchFor({ agreement: a.id }), "Entries")] : ""),
     a.barred && notice("bad", `It has no effect now: ${a.barred}.`),
     books.next ? notice("warn", "These books are too long to show whole. ", code(foil("agreement show", [a.id])), " reads them all.") : "",
-    a.version ? balance(books) : "",
+    a.version && (isMetered(a.terms) || a.meter?.sent) ? balance(books) : "",
     columns([
       amendment && card(`Amendment proposed by ${a.pending?.by}`, describeTerms(amendment)),
       card(a.version ? ["Terms", `Version ${a.version}`] : "Terms on the table", describeTerms(a.terms, a)),
@@ -105,7 +105,7 @@ function describeTerms(t, a) {
 async function deliveries(a) {
   const query = { kind: "message", agreement: a.id };
   const counts = await get("counts", { ...query, since: Date.parse(a.starts ?? "") < now() ? a.starts : undefined });
-  if (counts.count === 0) return empty("Nothing has been logged under it", "Deliveries appear here once the observer logs them.");
+  if (counts.count === 0) return empty("Nothing has been logged under it", !isOver(a, now()) && "Deliveries appear here once the observer logs them.");
   const unbilled = Object.entries({ ...a.meter?.unbilled, repeats: a.meter?.repeats }).filter(([, n]) => n);
   return [
     chart(counts, [{ name: "Logged under it", tone: "info", of: ({ count }) => count }], query),
@@ -126,6 +126,14 @@ async function hashOnTheTable(a) {
   const amendment = a.pending?.amendment;
   if (!amendment) return a.hash;
   return crypto.subtle ? toHex(await sha256(utf8(canonical(parseJSON(utf8(JSON.stringify(amendment))))))) : "HASH";
+}
+
+/** A party may rate the other once, if anything happened under the agreement. @param {Agreement} a @param {string} member */
+async function mayRate(a, member) {
+  const ran = isMetered(a.terms) ? a.meter?.billed : Date.parse(agreementEnd(a) ?? "") > Date.parse(a.starts ?? "");
+  if (!ran) return false;
+  const { ratings = [] } = await get("reputations/{member}", { member: member === a.provider ? a.consumer : a.provider });
+  return !ratings.some((rating) => rating.deal === a.id && rating.by === member);
 }
 
 /** @param {Books} books @param {string} member */
@@ -152,7 +160,7 @@ async function commands({ agreement: a, disputes = [] }, member) {
     if (!a.terminates) all.push(step("End it", "terminate"));
   } else {
     if (a.meter?.available || a.meter?.held) all.push(step("Settle what is due", "close"));
-    all.push(command("Rate the other party, from 1 to 5", foil("rate", [a.id, "STARS"])));
+    if (await mayRate(a, member)) all.push(command("Rate the other party, from 1 to 5", foil("rate", [a.id, "STARS"])));
   }
   if (a.meter?.billed) all.push(step("Get this month's invoice", "invoice", { month: utc(now()).slice(0, 7) }));
   return all;

@@ -43,12 +43,19 @@ export async function entryPage({ name }) {
     if (!(error instanceof Refusal)) throw error;
     return [heading(`Entry ${index}`, "", download), banner("bad", "The node's proof is false", `${sentence(words[error.code])}: ${error.message}. Keep the receipt, and ask another node.`)];
   }
-  const { message } = opened.entry;
-  return [top, columns(
+  const { key, entry: { message } } = opened;
+  return [top, key && later(() => warnOfCompromise(key.key.id, opened.entry.time)), columns(
     [card(sentence(opened.entry.kind), facts([["Logged", time(opened.entry.time)], ...describe(opened, described)])),
       message && card("Lineage", later(() => lineage(index, message)))],
     [proofCard(receipt, opened, trust)],
   )];
+}
+
+/** The entry holds what was known of its key at the time. @param {string} id @param {number} logged */
+async function warnOfCompromise(id, logged) {
+  const since = (await get("keys/{id}", { id })).key.revoked?.compromised_since;
+  return since !== undefined && Date.parse(since) <= logged &&
+    notice("bad", "Key ", keyLink(id), " is now reported compromised from ", time(since), ", before this was logged. Do not rely on the message.");
 }
 
 /** @param {Opened} opened @param {Entry | undefined} described @returns {Rows} */

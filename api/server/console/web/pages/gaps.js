@@ -2,14 +2,13 @@ import { get, now } from "../api.js";
 import { h } from "../ui/dom.js";
 import { counted, number, sentence } from "../ui/format.js";
 import { topicLink, who } from "../ui/links.js";
-import { entryColumn, entryTable, filters, narrowed, pagedTable, periodFields } from "../ui/lists.js";
+import { entryColumn, entryTable, filters, longTable, narrowed, periodFields } from "../ui/lists.js";
 import { badge, card, empty, figures, heading, later, remark } from "../ui/parts.js";
 /** @import { Range, Stream, Visit } from "../model.js" */
 /** @import { Column } from "../ui/parts.js" */
 
 const fields = [{ name: "topic", label: "Topic or pattern", hint: "factory/#" }, { name: "observer", label: "Observer" }, ...periodFields];
 const day = 86400000;
-const pageSize = 50;
 
 /** @param {Range[]} [all] */
 const ranges = (all = []) => all.slice(0, 8).map(({ first, last }) => (first === last ? first : `${first}–${last}`)).join(", ") + (all.length > 8 ? ", …" : "");
@@ -46,14 +45,14 @@ async function report(asked) {
   items.sort((a, b) => b.missing - a.missing || b.repeats - a.repeats);
   /** @param {"seen" | "missing" | "repeats" | "unchecked"} what */
   const total = (what) => items.reduce((sum, stream) => sum + stream[what], 0);
-  const streams = pagedTable(layout, async (from = 0) => ({ items: items.slice(from, from + pageSize), next: from + pageSize < items.length ? from + pageSize : undefined }),
+  const streams = longTable(layout, items,
     empty("No signed messages in this period", "Unsigned messages have no numbers, so only observers' notices can show that some were lost."));
   return [
     items.length > 0 && figures([
       ["Missing", number(total("missing")), `In ${counted(items.filter((s) => s.missing).length, "stream")}`, total("missing") ? "bad" : "good"],
-      ["Repeated", number(total("repeats")), "Logged again under one number", total("repeats") ? "warn" : undefined],
+      ["Repeated", number(total("repeats")), "One number, logged twice", total("repeats") ? "warn" : undefined],
       ["Sightings", number(total("seen")), `In ${counted(items.length, "stream")}`],
-      ["Unchecked", number(total("unchecked")), "A forgery could hide a gap"],
+      ["Signatures unchecked", number(total("unchecked")), "A forgery could hide a gap"],
     ]),
     card("Streams", streams, items.length > 0 && remark("A stream is one run of one publisher on one topic, as one observer saw it. Nothing shows what followed its last number.")),
   ];

@@ -3,14 +3,12 @@ import { keyState } from "../model.js";
 import { h } from "../ui/dom.js";
 import { code, sentence, time } from "../ui/format.js";
 import { entryLink, href, keyLink, linkButton, searchFor, stateBadge, who } from "../ui/links.js";
-import { pagedTable } from "../ui/lists.js";
+import { longTable } from "../ui/lists.js";
 import { badge, card, columns, command, empty, facts, folded, heading, notice, remark, source, table, timeline } from "../ui/parts.js";
 import { foil } from "../ui/shell.js";
 import { ownerOf } from "../verify/names.js";
 /** @import { Happening, Key, Subject, Visit } from "../model.js" */
 /** @import { Column } from "../ui/parts.js" */
-
-const pageSize = 100;
 
 /** @param {string[]} [all] */
 const badges = (all = []) => all.flatMap((text) => [badge(text), " "]);
@@ -50,7 +48,7 @@ export async function memberPage({ name, viewer }) {
   return [
     heading(name, [stateBadge(member.status), " ", badges(member.roles), attributeBadges(member.attributes)],
       linkButton(searchFor({ member: name }), "Entries"), linkButton(href("agreements", "", { party: name }), "Agreements"), linkButton(href("reputation", name), "Reputation")),
-    card("Subjects", pagedTable(layout, async (from = 0) => ({ items: subjects.slice(from, from + pageSize), next: from + pageSize < subjects.length ? from + pageSize : undefined }), none)),
+    card("Subjects", longTable(layout, subjects, none)),
     columns([card("Its own keys", keyTable(keys))], [card("Key history", keyHistory(keys))]),
   ];
 }

@@ -65,7 +65,7 @@ const decisionLayout = [
   ["Who", (e) => who(e.subject)],
   ["Asked to", ({ decision: d }) => d && [`${d.action} ${d.kind} `, code(d.resource), d.count > 1 && h("small", {}, counted(d.count, "time"))]],
   ["Answer", entryColumn.outcome[1], "tight"],
-  ["Why", (e) => [e.decision?.reason, h("small", {}, e.decision?.code, e.agreement ? [" · ", agreementLink(e.agreement)] : "")]],
+  ["Why", (e) => [e.decision?.reason, h("small", {}, agreementLink(e.agreement) ?? e.decision?.code)]],
 ];
 
 /** @param {Visit} visit */

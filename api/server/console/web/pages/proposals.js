@@ -17,7 +17,7 @@ export function describeChange(change) {
 
 /** @param {Proposal} p */
 function progress({ tally: { yes = [], needed }, state }) {
-  const text = `${yes.length} of ${needed} needed`;
+  const text = `${yes.length} of the ${needed} needed`;
   return [text, meter(yes.length, needed, text, state === "passed" ? "good" : state === "open" ? "info" : "plain")];
 }
 
@@ -64,7 +64,7 @@ export async function proposalPage({ name, viewer }) {
         remark(`Run these with an admin key of ${viewer.member}.`)),
       card("Votes", h("div", {}, progress(p)), h("ul", { class: "rows" }, voters.map((member) => {
         const ballot = !waiting.includes(member) && p.ballots.find((b) => b.member === member);
-        const vote = yes.includes(member) ? badge("Yes", "good") : no.includes(member) ? badge("No", "bad") : badge("No vote");
+        const vote = yes.includes(member) ? badge("Yes", "good") : no.includes(member) ? badge("No", "bad") : badge("Not voted");
         return h("li", {}, h("div", {}, who(member), ballot && h("small", {}, entryLink(ballot.index))), vote);
       }))),
     ]),

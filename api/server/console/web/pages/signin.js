@@ -18,8 +18,11 @@ export function takeDestination() {
   return wanted?.startsWith("#/") ? wanted : href("overview");
 }
 
-/** @param {string} [reason] Why the last attempt or session ended. */
-export function signInPage(reason) {
+/**
+ * @param {string | undefined} reason Why the last attempt or session ended.
+ * @param {false | (() => unknown)} resume Is given if the browser still has a session.
+ */
+export function signInPage(reason, resume) {
   sessionStorage.setItem(destinationKey, location.hash);
   const providers = later(async () => {
     /** @type {{member: string, url: string}[]} */
@@ -31,6 +34,7 @@ export function signInPage(reason) {
     card("",
       h("h1", {}, "Sign in"),
       reason && notice("bad", reason),
+      resume && h("button", { type: "button", class: "primary", onclick: resume }, "Go on with this browser's session"),
       providers,
       command("With a registered key, run this and open the link that it prints:", "foil console"),
       remark("A link works once, within ten minutes. The console only reads, and never holds your key.")),

@@ -1,13 +1,14 @@
 import { get, getBytes, request } from "../api.js";
 import { h, save } from "../ui/dom.js";
-import { time } from "../ui/format.js";
-import { entryLink, keyLink } from "../ui/links.js";
-import { banner, heading, later, remark } from "../ui/parts.js";
+import { utc } from "../ui/format.js";
+import { entryLink } from "../ui/links.js";
+import { heading, messageOf, notice, remark } from "../ui/parts.js";
 import { verifier } from "../ui/verifier.js";
 import { sha256, toBase64, toHex } from "../verify/bytes.js";
 import { parseMessage, signatureHash } from "../verify/jws.js";
 import { keyedDigest, keyedTopic, secretID } from "../verify/secret.js";
 import { attempt, Malformed } from "../verify/verdict.js";
+/** @import { Child } from "../ui/dom.js" */
 /** @import { Message } from "../verify/judge.js" */
 /** @import { Verdict } from "../verify/verdict.js" */
 
@@ -17,7 +18,7 @@ export async function verifyPage() {
   return [
     heading("Verify a message", "This browser checks every hash and signature itself.",
       h("button", { type: "button", onclick: () => save("verify.html", withTrust()) }, "Save as one offline file")),
-    verifier({ trust: { name: "From this node", bytes: trust }, findReceipt, afterwards }),
+    verifier({ trust: { name: "From this node", bytes: trust }, findReceipt, review }),
   ];
 }
 
@@ -38,13 +39,19 @@ async function findReceipt(message) {
   return getBytes("receipts", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(lookup) });
 }
 
-/** No receipt can tell what became of a key after the message was logged. @param {Verdict} verdict */
-function afterwards({ index, key, logged = 0 }) {
-  return index !== undefined && later(async () => {
-    const since = key && (await get("keys/{id}", { id: key })).key.revoked?.compromised_since;
-    if (since && Date.parse(since) <= logged) {
-      return banner("bad", "Key compromised when logged", ["This node says that key ", keyLink(key), " has since been reported compromised from ", time(since), ". Do not rely on this message."]);
-    }
-    return remark(key && "This node knows of no compromise of the key by then. ", entryLink(index, `Open entry ${index}`));
-  });
+/** No receipt can tell what became of a key after the message was logged. @param {Verdict} verdict @returns {Promise<[Verdict, Child]>} */
+async function review(verdict) {
+  const { code, index, key, subject, logged = 0 } = verdict;
+  const open = index !== undefined && entryLink(index, `Open entry ${index}`);
+  if (!key) return [verdict, open && remark(open)];
+  let since;
+  try {
+    since = (await get("keys/{id}", { id: key })).key.revoked?.compromised_since;
+  } catch (error) {
+    return [verdict, notice("warn", `The key may have been reported compromised since. ${messageOf(error)}`)];
+  }
+  if (!since) return [verdict, remark("This node knows of no compromise of the key. ", open)];
+  const detail = `This node says that the key of ${subject} is reported compromised from ${utc(since)} UTC`;
+  if (Date.parse(since) > logged) return [verdict, remark(`${detail}, after this was logged. `, open)];
+  return code === "verified" ? [{ ...verdict, code: "key-compromised", detail }, remark(open)] : [verdict, remark(`${detail}. `, open)];
 }

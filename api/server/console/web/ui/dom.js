@@ -5,7 +5,7 @@
 /** A function is a listener, named like onclick. @typedef {Record<string, string | number | boolean | undefined | ((event: any) => unknown)>} Attributes */
 
 /** Characters that would hide text or turn it around. */
-export const unseen = /(?![\n\t])[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
+export const unseen = /(?![\n\t])[\p{Cc}\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/gu;
 
 /** @param {Child[]} children @returns {(Node | string)[]} */
 function nodes(children) {

@@ -28,6 +28,17 @@ export const utc = (when) => new Date(when).toJSON()?.slice(0, -5).replace("T", 
 /** @param {string | number | undefined} when @param {string} [zone] Leave it out where a heading gives it. */
 export const time = (when, zone = " UTC") => when !== undefined && h("time", { datetime: new Date(when).toJSON() }, utc(when) + zone);
 
+const yearFirst = /^(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?)(?:[T ]+(\d\d?):(\d\d)(?::(\d\d)(\.\d{1,3})?)? *(?:Z|UTC|([+-](?:[01]\d|2[0-3])):?([0-5]\d))?)?)?$/i;
+
+/** Returns RFC 3339 for a month, a day or a time, which is in UTC unless it has an offset. Only the year may come first. @param {string} text */
+export function readTime(text) {
+  const [matched, year, month = "", day = "1", hour = "0", minute = "00", second = "00", fraction = "", hours, minutes] = yearFirst.exec(text.trim()) ?? [];
+  const spelt = `${year}-${month.padStart(2, "0")}-${day.padStart(2, "0")}T${hour.padStart(2, "0")}:${minute}:${second}`;
+  // Date would take 30 February for a day in March.
+  if (!matched || !new Date(spelt + "Z").toJSON()?.startsWith(spelt)) return undefined;
+  return new Date(spelt + fraction + (hours ? `${hours}:${minutes}` : "Z")).toJSON().replace(".000", "");
+}
+
 /** @param {string} text */
 export const code = (text) => h("code", {}, text);
 

@@ -21,7 +21,7 @@ export const linkButton = (to, text) => h("a", { href: to, class: "button" }, te
 export const searchFor = (query) => href("search", "", query);
 
 /** @param {number | bigint} index @param {string} [text] */
-export const entryLink = (index, text = `entry ${index}`) => link(href("entries", index), text);
+export const entryLink = (index, text = `entry ${index}`) => h("a", { href: href("entries", index), class: "whole" }, text);
 
 /** @param {string | undefined} name A member or one of its subjects. */
 export const who = (name) => name && link(href(name.includes("/") ? "subjects" : "members", name), name);

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { fill, h } from "./dom.js";
-import { counted, sentence, time } from "./format.js";
+import { counted, readTime, sentence, time } from "./format.js";
 import { entryLink, href, link, who } from "./links.js";
 import { badge, later, messageOf, remark, table } from "./parts.js";
 /** @import { Parameters } from "../api.js" */
@@ -42,7 +42,7 @@ export const entryLayout = Object.values(entryColumn);
  */
 export const pagedTable = (layout, load, none) => later(async () => {
   let { items: rows, next } = await load(undefined);
-  if (rows.length === 0 && !next) return none;
+  if (!next) return rows.length > 0 ? table(layout, rows) : none;
   const place = h("div");
   const status = h("span", { role: "status" });
   const more = h("button", { type: "button" }, "Show more");
@@ -66,6 +66,10 @@ export const pagedTable = (layout, load, none) => later(async () => {
   draw();
   return [place, h("footer", { class: "paging" }, remark(status), more)];
 });
+
+/** A table of rows that are all in hand, and may be too many to draw at once. @template Row @param {Column<Row>[]} layout @param {Row[]} rows @param {Child} none */
+export const longTable = (layout, rows, none) =>
+  pagedTable(layout, async (from = 0) => ({ items: rows.slice(from, from + 100), next: from + 100 < rows.length ? from + 100 : undefined }), none);
 
 /** Returns the newest entries that a query selects. A node may answer with short pages, and then this asks on. @param {Parameters} query @param {number} limit */
 export async function newest(query, limit) {
@@ -93,9 +97,18 @@ export const entryTable = (query, none, layout = entryLayout, limit = 50) => pag
 /** @type {Field[]} */
 export const periodFields = [{ name: "since", label: "From, UTC", time: true }, { name: "until", label: "Before, UTC", time: true }];
 
+/** A browser's own control would demand the time of day, and order the date unlike the rest of the page. @param {string} name @param {string} value */
+function timeInput(name, value) {
+  const input = h("input", { name, value: readTime(value)?.replace("T", " ").replace(/( 00:00:00|:00)?Z$/, "") ?? value, placeholder: "YYYY-MM-DD hh:mm" });
+  const check = () => input.setCustomValidity(!input.value.trim() || readTime(input.value) ? "" : "Give a date with the year first, like 2026-03-31 or 2026-03-31 14:30.");
+  input.addEventListener("input", check);
+  check();
+  return input;
+}
+
 /** @param {Field} field @param {string} value */
 function control({ name, hint, choices, time: isTime }, value) {
-  if (isTime) return h("input", { name, type: "datetime-local", step: 1, value: new Date(value).toJSON()?.slice(0, 19) });
+  if (isTime) return timeInput(name, value);
   if (!choices) return h("input", { name, value, placeholder: hint, spellcheck: "false", autocapitalize: "off" });
   const all = { ...choices, ...(!Object.hasOwn(choices, value) && { [value]: value }) };
   return h("select", { name }, Object.entries(all).map(([choice, label]) => h("option", { value: choice, selected: choice === value }, label)));
@@ -117,7 +130,7 @@ export function filters(page, fields, query) {
     const given = new FormData(form);
     const values = fields.map(({ name, time: isTime }) => {
       const value = String(given.get(name)).trim();
-      return [name, isTime && value ? new Date(value + "Z").toJSON().replace(".000", "") : value];
+      return [name, isTime ? readTime(value) : value];
     });
     const before = location.hash;
     location.hash = href(page, "", Object.fromEntries(values));

@@ -65,7 +65,8 @@ export const timeline = (events) =>
 
 /** A command to copy. The console holds no key, so it can only say what to run. @param {string} purpose @param {string} line */
 export function command(purpose, line) {
-  const text = h("code", {}, line);
+  // A line must not break between the dashes of a flag.
+  const text = h("code", {}, line.split(/(?<= )(--[\w-]+)/).map((part, i) => (i % 2 ? h("span", { class: "whole" }, part) : part)));
   const copy = h("button", { "type": "button", "aria-live": "polite", "title": "Copy the command" }, "Copy");
   copy.addEventListener("click", async () => {
     try {

@@ -4,6 +4,7 @@ import { fromHex } from "../verify/bytes.js";
 import { guessPart, readReceipt, readSecret, readSignature, readTrust } from "../verify/files.js";
 import { verify } from "../verify/judge.js";
 import { checkTopic } from "../verify/names.js";
+import { diverge } from "../verify/trust.js";
 import { attempt, Malformed, need, words } from "../verify/verdict.js";
 import { fill, h, icon } from "./dom.js";
 import { code, counted, sentence, time } from "./format.js";
@@ -24,7 +25,7 @@ const titles = { message: "Message", receipt: "Receipt", trust: "Trust file", si
  * @typedef {object} Surroundings
  * @property {Input} [trust] What to believe until the user gives a trust file. Its name says where it is from.
  * @property {(message: Message) => Promise<Bytes>} [findReceipt]
- * @property {(verdict: Verdict) => Child} [afterwards] What only the ledger can add.
+ * @property {(verdict: Verdict) => Promise<[Verdict, Child]>} [review] Adds what only the ledger knows, with a remark on it.
  */
 
 /** Says why this browser cannot check anything here, if it cannot. */
@@ -42,8 +43,9 @@ class Form {
   inputs = {};
   /** @type {Partial<Record<Part, HTMLElement>>} */
   slots = {};
-  /** Counts the checks begun, so that a slow one cannot overwrite a later one. */
-  turn = 0;
+  /** Checks run one after another, so that the files cannot change under one. */
+  queue = Promise.resolve();
+  waiting = 0;
   result = h("div", { "class": "stack", "aria-live": "polite" });
   believed = h("div", { class: "stack" });
   topic = h("input", { name: "topic", placeholder: "factory/press-7/temperature", spellcheck: "false", oninput: () => this.check() });
@@ -93,7 +95,7 @@ class Form {
 
   /** @param {File[]} files @param {Part} [part] Without it, each file's part is told from its contents. */
   take(files, part) {
-    return this.check(async () => {
+    this.check(async () => {
       /** @type {Form["inputs"]} */
       const taken = {};
       for (const file of files) {
@@ -107,20 +109,21 @@ class Form {
     });
   }
 
-  /** @param {() => unknown} [change] */
-  async check(change) {
-    const turn = ++this.turn;
-    // An old verdict must never stand beside new files.
+  /** An old verdict must never stand beside new files, so only the last in the queue gives one. @param {() => unknown} [change] */
+  check(change) {
+    this.waiting++;
     fill(this.result).setAttribute("aria-busy", "true");
-    let shown;
-    try {
-      await change?.();
-      this.showInputs();
-      shown = await this.judge(turn);
-    } catch (error) {
-      shown = banner("warn", "No verdict", messageOf(error));
-    }
-    if (turn === this.turn) fill(this.result, shown).removeAttribute("aria-busy");
+    this.queue = this.queue.then(async () => {
+      let shown;
+      try {
+        await change?.();
+        this.showInputs();
+        if (this.waiting === 1) shown = await this.judge();
+      } catch (error) {
+        shown = banner("warn", "No verdict", messageOf(error));
+      }
+      if (--this.waiting === 0) fill(this.result, shown).removeAttribute("aria-busy");
+    });
   }
 
   showInputs() {
@@ -149,21 +152,23 @@ class Form {
     return digest ? { digest: fromHex(digest), ...rest } : this.inputs.message && { body: this.inputs.message.bytes, signature, ...rest };
   }
 
-  /** @param {number} turn @returns {Promise<Child>} */
-  async judge(turn) {
+  /** @returns {Promise<Child>} */
+  async judge() {
     fill(this.believed, describeTrust(undefined));
     const unfit = await unfitBrowser();
     need(!unfit, unfit);
     const usual = await this.read(this.around.trust, readTrust);
     const own = await this.read(this.inputs.trust, readTrust);
     const trust = own ?? usual;
-    if (turn === this.turn) fill(this.believed, describeTrust(trust, this.inputs.trust ?? this.around.trust));
+    fill(this.believed, describeTrust(trust, this.inputs.trust ?? this.around.trust));
     const doubt = own && usual && compareTrust(own, usual);
 
     const [message, receipt] = [await this.message(), await this.read(this.inputs.receipt, readReceipt)];
     if (message && receipt && trust) {
-      const verdict = await verify(message, receipt, trust);
-      return [doubt, card("", describeVerdict(verdict), !doubt && this.around.afterwards?.(verdict))];
+      const found = await verify(message, receipt, trust);
+      const { review } = this.around;
+      const [verdict, note] = review && trust.ledger === usual?.ledger ? await review(found) : [found];
+      return [doubt, card("", describeVerdict(verdict), note)];
     }
     if (!message && !receipt) return doubt;
     const { findReceipt } = this.around;
@@ -178,6 +183,8 @@ class Form {
 /** A trust file that came with the evidence could be the forger's own. @param {Trust} own @param {Trust} usual */
 function compareTrust(own, usual) {
   if (own.ledger !== usual.ledger) return notice("warn", "Your trust file is for another ledger than this page's. A verdict is worth only as much as that file.");
+  // The fingerprint covers only the genesis, so retired validators could write a file that shares it.
+  need(!diverge(own, usual), "Your trust file has this ledger's fingerprint, but other changes of validators than this page's. One of the two is forged. Keep both, and ask the founders.");
   return own.terms.length < usual.terms.length && notice("warn", "Your trust file pins fewer changes of validators than this page's, so it still believes retired ones.");
 }
 

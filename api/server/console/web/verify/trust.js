@@ -53,13 +53,18 @@ export async function extend(trust, handovers) {
     const next = await follow(trust.ledger, /** @type {Term} */ (terms[before]), number, handover).catch((error) => {
       throw error instanceof Refusal ? new Refusal(error.code, `handover ${number}: ${error.message}`) : error;
     });
-    const { seal } = (terms[number] ??= next);
-    if (seal.size !== next.seal.size || !equal(seal.root, next.seal.root)) {
+    if (!sameSeal((terms[number] ??= next), next)) {
       throw retired(`handover ${number} is not the one that the trust file pins, so its signers have sealed two histories`);
     }
   }
   return { ...trust, terms };
 }
+
+/** @param {Term} a @param {Term} b */
+const sameSeal = (a, b) => a.seal.size === b.seal.size && equal(a.seal.root, b.seal.root);
+
+/** Reports whether two trusts in one ledger pin different histories. @param {Trust} a @param {Trust} b */
+export const diverge = (a, b) => a.terms.some((term, number) => !sameSeal(term, b.terms[number] ?? term));
 
 /** @param {string} ledger @param {Term} from @param {number} number @param {Handover} handover @returns {Promise<Term>} */
 async function follow(ledger, from, number, handover) {

@@ -8,6 +8,7 @@ export const words = {
   "bad-signature": "bad signature",
   "unknown-key": "unknown key",
   "key-revoked": "key revoked when logged",
+  "key-compromised": "key compromised when logged",
   "key-expired": "key expired when logged",
   "key-not-yet-valid": "key not yet valid when logged",
   "key-wrong-purpose": "key has the wrong purpose",
