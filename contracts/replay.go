@@ -118,7 +118,11 @@ func gather(body LogBatch, entries [][]byte) (*entry.Batch, error) {
 	if len(entries) < body.Count {
 		return nil, ErrShort
 	}
-	claims := new(entry.Batch)
+	claims, size := new(entry.Batch), 0
+	for _, encoded := range entries[:body.Count] {
+		size += len(encoded)
+	}
+	claims.Grow(size)
 	for i, encoded := range entries[:body.Count] {
 		_, _, claim := entry.Observed(encoded)
 		if err := claims.AddEncoded(claim); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"slices"
 )
 
 // Limits on a batch.
@@ -35,6 +36,9 @@ func (b *Batch) Size() int { return len(b.claims) }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() { *b = Batch{claims: b.claims[:0]} }
+
+// Grow makes room for claims of that many more bytes, as far as a batch can hold them.
+func (b *Batch) Grow(bytes int) { b.claims = slices.Grow(b.claims, min(bytes, MaxBatchBytes)) }
 
 // NamesAgreements reports whether a claim may name an agreement. If it is false,
 // none does, and nobody need look.
