@@ -12,6 +12,7 @@ import (
 // Decide answers a request. Whatever goes wrong is a denial with its reason.
 func (e *Engine) Decide(ctx context.Context, r api.AccessRequest) api.Decision {
 	q, malformed := newQuestion(r)
+	q.consortiumBudget.Time, q.ownerBudget.Time = e.policyTime, e.policyTime
 	clock := e.clock()
 	e.mu.RLock()
 	q.now, q.stale = e.facts.now(clock), e.stale(clock)

@@ -31,6 +31,7 @@ const DefaultStaleAfter = 30 * time.Second
 // An Engine decides. It is safe for concurrent use.
 type Engine struct {
 	staleAfter time.Duration
+	policyTime time.Duration
 	clock      func() time.Time
 	// stop ends what [Follow] began.
 	stop func()
@@ -48,7 +49,7 @@ type Engine struct {
 // given facts. A staleAfter of zero means [DefaultStaleAfter].
 func New(staleAfter time.Duration) *Engine {
 	return &Engine{
-		staleAfter: cmp.Or(staleAfter, DefaultStaleAfter), clock: time.Now, stop: func() {},
+		staleAfter: cmp.Or(staleAfter, DefaultStaleAfter), policyTime: maxPolicyTime, clock: time.Now, stop: func() {},
 		facts: newFacts(newLibrary(api.PolicyFacts{}, nil)), changed: make(chan struct{}),
 	}
 }

@@ -136,6 +136,14 @@ func TestABrokenPolicyHarmsOnlyItsOwner(t *testing.T) {
 	}
 }
 
+func TestAPolicyThatRunsOutOfTimeDenies(t *testing.T) {
+	w := newWorld(t)
+	w.publish("factory:n := [" + strings.Repeat("1,", 200) + "]\ndeny if n[_] == 2")
+	w.expect("factory read factory/x", "own")
+	w.policyTime = time.Nanosecond
+	w.expect("factory read factory/x", "error", "more than 1ns")
+}
+
 func TestABrokenPolicyOfTheConsortiumStopsNoPlant(t *testing.T) {
 	w := newWorld(t, reads(1, "factory/bins/#"))
 	for _, rules := range []string{"permit if {", fmt.Sprintf(endless, "true")} {

@@ -48,7 +48,6 @@ type question struct {
 func newQuestion(r api.AccessRequest) (q *question, err error) {
 	r.Kind = cmp.Or(r.Kind, api.KindTopic)
 	q = &question{AccessRequest: r, via: viaName}
-	q.consortiumBudget.Time, q.ownerBudget.Time = maxPolicyTime, maxPolicyTime
 	switch {
 	case !slices.Contains([]string{api.ActionRead, api.ActionWrite, api.ActionConfigure}, r.Action):
 		return q, fmt.Errorf("the action %.40q is not read, write or configure", r.Action)

@@ -21,6 +21,7 @@ type world struct {
 
 func newWorld(t testing.TB, agreements ...api.AgreementFact) *world {
 	w := &world{Engine: New(0), t: t, now: noon}
+	w.policyTime = time.Minute // so that a busy machine changes no answer
 	w.clock = func() time.Time { return w.now }
 	facts := api.Facts{Whole: true, Agreements: agreements, Subjects: []contracts.Subject{
 		{Name: "factory/press", Scope: []string{"factory/press/#"}},
