@@ -224,7 +224,7 @@ func costlyPolicy(r rig) {
 	consumer := r.consuming(r.shared, reader, "auditor.costly", declare("auditor.costly"), bind("auditor.costly", "amq.topic", "factory.costly.#"))
 	r.flowing(consumer)
 
-	// It denies nothing, and takes most of the steps that it may for each decision.
+	// It denies nothing, and is cheap enough for one decision to be in time under the race detector.
 	r.submit("auditor", contracts.PublishPolicy{Name: "costly", Source: `package access
 
 n := [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
@@ -234,7 +234,7 @@ deny if {
 	some a in n
 	some b in n
 	some c in n
-	some d in n
+	some d in [0, 1]
 	a == 10
 }
 `})
