@@ -81,6 +81,12 @@ func (l *lane) resume(ctx context.Context, d *deal) error {
 	const gap = 10 * maxUnlogged
 	known := d.Meter.HighWater
 	if l.number == 0 {
+		// Nothing announces a change of the meter, so a relay that stood by has an old one.
+		present, err := l.relay.config.Ledger.Agreement(ctx, l.id)
+		if err != nil {
+			return holdError{err, true}
+		}
+		known = max(known, present.Meter.HighWater)
 		books, err := l.relay.config.Ledger.Books(ctx, l.id)
 		if err != nil {
 			return holdError{err, true}
