@@ -14,7 +14,7 @@ import (
 )
 
 // An Event is the beginning or the end of an alarm.
-type Event struct {
+type Event struct { //nolint:errname // It embeds a Fault for its fields, and is never returned as an error.
 	// Event is "raised" or "cleared".
 	Event  string    `json:"event"`
 	Time   time.Time `json:"time"`

@@ -125,7 +125,7 @@ func TestAuditResumesOnlyOnTheSameLog(t *testing.T) {
 	wantFault(t, run(cfg), audit.Rollback, "603-613")
 	other.log(20)
 	node.show(other)
-	if fault := wantFault(t, run(cfg), audit.Fork, "603"); !proves(t, fault, h) {
+	if fault := faultAt(t, run(cfg), audit.Fork, "603"); !proves(t, fault, h) {
 		t.Error("the evidence does not verify")
 	}
 

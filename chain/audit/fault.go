@@ -60,7 +60,7 @@ func (s Span) String() string {
 }
 
 // A Fault is something wrong with a log, as opposed to a failure to check it.
-type Fault struct {
+type Fault struct { //nolint:errname // A finding, which is also stored and sent.
 	Code   Code   `json:"code"`
 	Source string `json:"source"`
 	// At holds the first bad entry. It is nil if the fault is in no entry.

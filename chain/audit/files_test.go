@@ -101,7 +101,7 @@ func (l *live) testFiles(t *testing.T) {
 		} {
 			state := maps.Clone(f.state)
 			change(state)
-			fault := wantFault(t, failure(f.audit(t, f.rebuilt(t, f.entries, state, f.checkpoint), audit.Config{})), audit.BadState, "")
+			fault := faultAt(t, failure(f.audit(t, f.rebuilt(t, f.entries, state, f.checkpoint), audit.Config{})), audit.BadState, "")
 			if !strings.Contains(fault.Detail, "member carrier") {
 				t.Error(fault)
 			}

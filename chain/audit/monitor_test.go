@@ -64,7 +64,7 @@ func TestForkIsLocatedAndProved(t *testing.T) {
 			left.log(counts[0])
 			right.log(counts[1])
 			cfg := audit.MonitorConfig{Trust: base.trust, Nodes: nodes(base, serve(t, left), serve(t, right)), Dir: t.TempDir()}
-			fault := wantFault(t, check(t, cfg, audit.Level, audit.Fork)[1].Fault, audit.Fork, "303")
+			fault := faultAt(t, check(t, cfg, audit.Level, audit.Fork)[1].Fault, audit.Fork, "303")
 
 			fork := must(evidence.ParseFork(must(os.ReadFile(fault.Evidence))))
 			if forked := must(fork.Verify(base.trust)); !slices.Equal(forked.SignedBoth, []string{"factory"}) || forked.Retired {
@@ -105,7 +105,7 @@ func TestLoneNodeThatRewritesItsHistory(t *testing.T) {
 	// Nobody serves the first history now. What was kept of it still locates the fork.
 	for place, other := range map[string]*history{"603": recent, "256-511": old} {
 		node.show(other)
-		if fault := wantFault(t, check(t, cfg, audit.Fork)[0].Fault, audit.Fork, place); !proves(t, fault, h) {
+		if fault := faultAt(t, check(t, cfg, audit.Fork)[0].Fault, audit.Fork, place); !proves(t, fault, h) {
 			t.Errorf("the evidence at %s does not verify", place)
 		}
 	}
@@ -128,7 +128,7 @@ func TestMonitorFollowsHandovers(t *testing.T) {
 	rival.handOver()
 	for _, other := range []*history{retired, rival} {
 		b.show(other)
-		fault := wantFault(t, check(t, cfg, audit.Level, audit.Fork)[1].Fault, audit.Fork, "13")
+		fault := faultAt(t, check(t, cfg, audit.Level, audit.Fork)[1].Fault, audit.Fork, "13")
 		if !proves(t, fault, h) || !must(must(evidence.ParseFork(must(os.ReadFile(fault.Evidence)))).Verify(h.trust)).Retired {
 			t.Error("the evidence does not verify, or does not say that its signers have retired")
 		}

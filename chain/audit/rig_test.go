@@ -214,7 +214,13 @@ func nodes(h *history, liars ...*liar) []audit.Source {
 }
 
 // wantFault checks the code and the place, which is "", "N" or "N-M".
-func wantFault(t *testing.T, err error, code audit.Code, place string) *audit.Fault {
+func wantFault(t *testing.T, err error, code audit.Code, place string) {
+	t.Helper()
+	_ = faultAt(t, err, code, place)
+}
+
+// faultAt is wantFault for a test that goes on to look at the fault.
+func faultAt(t *testing.T, err error, code audit.Code, place string) *audit.Fault {
 	t.Helper()
 	fault, ok := errors.AsType[*audit.Fault](err)
 	if !ok || fault == nil {

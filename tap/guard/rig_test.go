@@ -167,7 +167,7 @@ func (r rig) startGuard(observe bool) {
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- g.Run(ctx) }()
-	r.world.stopGuard = sync.OnceFunc(func() {
+	r.stopGuard = sync.OnceFunc(func() {
 		cancel()
 		if err := <-ended; err != nil {
 			panic(err) // The test that started it may be over.
