@@ -12,7 +12,7 @@ CONCURRENT := ./chain/... ./api/... ./tap/... ./networks ./policy/...
 
 export GO
 
-.PHONY: bench build test test-long test-race test-rabbitmq4 lint cross
+.PHONY: bench bench-parts build test test-long test-race test-rabbitmq4 lint cross
 
 # Build foil and foil-verify into bin/.
 build:
@@ -42,6 +42,10 @@ test-rabbitmq4: $(RABBITMQ4)/.installed
 # Counterfoil beside its peers, on a Linux machine with nothing else to do. BENCH=Growth runs one part.
 bench:
 	cd networks/peers && $(GO) test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 1h
+
+# Decisions, sealing, payload rules, the store and the index, each within one process.
+bench-parts:
+	$(GO) test -p 1 -run '^$$' -bench . -benchtime 2s ./policy ./policy/payload ./abe/... ./chain/internal/store ./chain/internal/index
 
 lint: $(LINT)
 	@unformatted=$$("$$($(GO) env GOROOT)/bin/gofmt" -l .) && [ -z "$$unformatted" ] || \

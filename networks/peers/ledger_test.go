@@ -55,7 +55,7 @@ func (l *ledger) start(i int) {
 
 func (l *ledger) ready(i int) {
 	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(time.Millisecond) {
-		if res, err := http.DefaultClient.Do(must(http.NewRequestWithContext(l.b.Context(), "GET", l.URLs()[i]+"/v1/health/ready", nil))); err == nil {
+		if res, err := http.DefaultClient.Do(must(http.NewRequestWithContext(l.b.Context(), http.MethodGet, l.URLs()[i]+"/v1/health/ready", nil))); err == nil {
 			if must(0, res.Body.Close()); res.StatusCode == http.StatusOK {
 				return
 			}
