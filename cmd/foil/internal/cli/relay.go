@@ -78,7 +78,7 @@ func (*relayRunCmd) Help() string {
 
 Example:
 
-  foil relay --amqp amqp://localhost --dir relay --authority authority --archive 90d`
+  foil relay run --amqp amqp://localhost --dir relay --authority authority --archive 90d`
 }
 
 func (c *relayRunCmd) config(a *app) (config relay.Config, err error) {
