@@ -134,7 +134,7 @@ func (g *Gateway) take(ctx context.Context) (originals []*link.Incoming, copies 
 			if err != nil {
 				return nil, nil, err
 			}
-			copies = append(copies, signed)
+			copies = append(copies, signed...)
 		}
 	}
 	return originals, copies, nil

@@ -35,8 +35,8 @@ type PublisherConfig struct {
 	Ledger *api.Client
 	// Keyring, if set, conceals what is logged.
 	Keyring *privacy.Keyring
-	// Timeout bounds each call's wait for a key to seal with, then for the broker, and
-	// then for the ledger. The default is 30 seconds.
+	// Timeout bounds each call's wait for a key to seal with, for its turn on a busy
+	// topic, for the broker, and for the ledger. The default is 30 seconds.
 	Timeout time.Duration
 	// Logger hears of lost connections. The default is [slog.Default].
 	Logger *slog.Logger
@@ -53,6 +53,7 @@ type Publisher struct {
 	sender  *link.Sender
 	witness witness
 	sealer  *sealer // Nil unless it seals.
+	turns   turns
 
 	mu   sync.Mutex
 	run  pki.RunID
@@ -144,15 +145,20 @@ func (p *Publisher) PublishAll(ctx context.Context, onTopic string, payloads ...
 		}
 		header.Sealed = pki.SealedWhole
 	}
-	var sent []*Sent
-	for _, payload := range payloads {
-		s, err := p.sign(header, payload)
-		if err != nil {
-			return sent, errors.Join(err, p.Retry(ctx, sent...))
-		}
-		sent = append(sent, s)
+	sent, err := p.signAndSend(ctx, header, payloads)
+	return sent, errors.Join(err, p.log(ctx, sent))
+}
+
+func (p *Publisher) signAndSend(ctx context.Context, header pki.MessageHeader, payloads [][]byte) ([]*Sent, error) {
+	waiting, cancel := context.WithTimeout(ctx, p.config.Timeout)
+	defer cancel()
+	end, err := p.turns.take(waiting, header.Topic)
+	if err != nil {
+		return nil, fmt.Errorf("waiting for the broker to confirm earlier messages on %s: %w", header.Topic, err)
 	}
-	return sent, p.Retry(ctx, sent...)
+	defer end()
+	sent, err := p.sign(header, payloads...)
+	return sent, errors.Join(err, p.send(ctx, sent))
 }
 
 // Forward publishes a body as it is: one that was signed elsewhere, or is to
@@ -174,27 +180,29 @@ func (p *Publisher) destination(typed string) (string, error) {
 	return t, err
 }
 
-// sign gives the header its run and number. It holds the lock while it signs, so
-// that a signer's failure spends no number.
-func (p *Publisher) sign(header pki.MessageHeader, payload []byte) (s *Sent, err error) {
+// sign gives each payload its run and number. It holds the lock throughout, so that
+// a signer's failure spends no number, and one call's numbers follow each other.
+func (p *Publisher) sign(header pki.MessageHeader, payloads ...[]byte) (sent []*Sent, err error) {
 	onTopic := header.Topic
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.last[onTopic] == 0 && len(p.last) == maxRunTopics {
 		p.run, p.last = pki.NewRunID(), map[string]uint64{}
 	}
-	s = &Sent{Topic: onTopic, Run: p.run, Seq: p.last[onTopic] + 1, Body: payload}
-	header.Run, header.Seq, header.Agreement = s.Run, s.Seq, p.config.Agreement
-	if p.config.Detached {
-		s.Signature, err = p.config.Signer.SignDetached(header, payload)
-	} else {
-		s.Body, err = p.config.Signer.SignMessage(header, payload)
+	for _, payload := range payloads {
+		s := &Sent{Topic: onTopic, Run: p.run, Seq: p.last[onTopic] + 1, Body: payload}
+		header.Run, header.Seq, header.Agreement = s.Run, s.Seq, p.config.Agreement
+		if p.config.Detached {
+			s.Signature, err = p.config.Signer.SignDetached(header, payload)
+		} else {
+			s.Body, err = p.config.Signer.SignMessage(header, payload)
+		}
+		if err != nil {
+			return sent, err
+		}
+		p.last[onTopic], sent = s.Seq, append(sent, s)
 	}
-	if err != nil {
-		return nil, err
-	}
-	p.last[onTopic] = s.Seq
-	return s, nil
+	return sent, nil
 }
 
 // Retry does whatever remains to be done for messages that met an error. It sends

@@ -43,10 +43,16 @@ func TestPublisherDetachedOnAMembersOwnBroker(t *testing.T) {
 	}
 }
 
+// However calls overtake each other, the subscriber takes none of them for a replay.
 func TestPublisherIsSafeForConcurrentUse(t *testing.T) {
+	t.Run("long calls", func(t *testing.T) { publishAtOnce(t, 8, 100) })
+	t.Run("many calls", func(t *testing.T) { publishAtOnce(t, 400, 2) })
+}
+
+func publishAtOnce(t *testing.T, senders, each int) {
+	t.Helper()
 	r := newRig(t, brokertest.SharedRabbitMQ(t).AMQP)
 	s, p := r.subscriber(tap.SubscriberConfig{}), r.publisher(tap.PublisherConfig{})
-	const senders, each = 8, 50
 	var all sync.WaitGroup
 	defer all.Wait()
 	for range senders {
@@ -60,7 +66,7 @@ func TestPublisherIsSafeForConcurrentUse(t *testing.T) {
 	for range senders * each {
 		numbers[r.expect(s, tap.Verified, "").Verdict.Seq] = true
 	}
-	if len(numbers) != senders*each || !numbers[senders*each] {
+	if len(numbers) != senders*each || !numbers[uint64(senders*each)] {
 		t.Errorf("%d distinct numbers", len(numbers))
 	}
 }
