@@ -151,6 +151,15 @@ func (c *MQTT) Publish(ctx context.Context, name string, body []byte, properties
 	return err
 }
 
+// unanswered ends the connection if a publication failed with no word from the
+// broker. The libraries may report that before they report the connection lost, and
+// a caller must not take it for a live one meanwhile.
+func (c *MQTT) unanswered(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		c.end(err)
+	}
+}
+
 // Done is closed when the connection has ended.
 func (c *MQTT) Done() <-chan struct{} { return c.life.Done() }
 

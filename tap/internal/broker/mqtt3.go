@@ -77,7 +77,9 @@ func (s mqtt3) publish(ctx context.Context, name string, body []byte, properties
 	if len(properties) > 0 {
 		return errors.New("MQTT 3.1.1 has no headers: use MQTT 5, or put the signature in the body")
 	}
-	return s.await(ctx, s.client.Publish(name, 1, false, body))
+	err := s.await(ctx, s.client.Publish(name, 1, false, body))
+	s.unanswered(ctx, err)
+	return err
 }
 
 func (s mqtt3) disconnect() { s.client.Disconnect(1000) }

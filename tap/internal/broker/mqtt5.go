@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/url"
 	"strings"
-	"sync/atomic"
 
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
@@ -21,9 +20,9 @@ const (
 )
 
 type mqtt5 struct {
+	*MQTT
 	client    *paho.Client
 	maxPacket *uint32 // The broker's limit, if it has named one.
-	unheard   *atomic.Uint64
 }
 
 // lateAcks leaves acknowledgements to Delivery.Ack. The library's own manual
@@ -73,7 +72,7 @@ func (c *MQTT) open5(ctx context.Context, u *url.URL, o MQTTOptions) error {
 	if err != nil {
 		return fmt.Errorf("connecting with MQTT 5, which not every broker speaks: %w", err)
 	}
-	s := mqtt5{client: client, unheard: &c.Unheard}
+	s := mqtt5{client: client, MQTT: c}
 	if answer.Properties != nil {
 		s.maxPacket = answer.Properties.MaximumPacketSize
 	}
@@ -120,15 +119,17 @@ func (s mqtt5) publish(ctx context.Context, name string, body []byte, properties
 		return fmt.Errorf("the broker %w: it has %d bytes, and the limit is %d", ErrMessageRefused, size, *s.maxPacket)
 	}
 	answer, err := s.client.Publish(ctx, p)
-	if answer != nil {
-		switch answer.ReasonCode {
-		case packets.PubackNoMatchingSubscribers:
-			s.unheard.Add(1)
-		case packets.PubackNotAuthorized:
-			return fmt.Errorf("the broker %w publishing on %q: check its access rules", ErrRefused, name)
-		case packets.PubackTopicNameInvalid, packets.PubackPayloadFormatInvalid, packets.DisconnectPacketTooLarge:
-			return fmt.Errorf("the broker %w with code %#x", ErrMessageRefused, answer.ReasonCode)
-		}
+	if answer == nil {
+		s.unanswered(ctx, err)
+		return err
+	}
+	switch answer.ReasonCode {
+	case packets.PubackNoMatchingSubscribers:
+		s.Unheard.Add(1)
+	case packets.PubackNotAuthorized:
+		return fmt.Errorf("the broker %w publishing on %q: check its access rules", ErrRefused, name)
+	case packets.PubackTopicNameInvalid, packets.PubackPayloadFormatInvalid, packets.DisconnectPacketTooLarge:
+		return fmt.Errorf("the broker %w with code %#x", ErrMessageRefused, answer.ReasonCode)
 	}
 	return err
 }
