@@ -17,6 +17,7 @@ import (
 type draft struct {
 	*store.Txn
 	from    uint64
+	index   *search.Index
 	records search.Records
 	bytes   int
 	// last is the kind of the newest entry, and time its time.
@@ -29,7 +30,7 @@ type draft struct {
 // begin starts a draft, reusing the memory of an earlier one if it is not nil.
 func (n *Node) begin(earlier *draft) *draft {
 	txn := n.log.Begin()
-	d := &draft{Txn: txn, from: txn.Size()}
+	d := &draft{Txn: txn, from: txn.Size(), index: n.index}
 	if earlier != nil {
 		d.records = earlier.records[:0]
 	}
@@ -38,7 +39,7 @@ func (n *Node) begin(earlier *draft) *draft {
 
 func (d *draft) Append(encoded []byte) uint64 {
 	index := d.Txn.Append(encoded)
-	d.records.Add(index, encoded)
+	d.index.Collect(&d.records, index, encoded)
 	d.bytes += len(encoded)
 	d.last, d.time = entry.Peek(encoded)
 	d.changesEra = d.changesEra || d.last == entry.KindHandover || d.last == entry.KindSeal

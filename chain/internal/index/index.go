@@ -61,6 +61,7 @@ type Index struct {
 	shape
 	fs     vfs.FS
 	dir    string
+	secret secret
 	blocks *lru.Cache[blockID, block]
 
 	writeMu    sync.Mutex // serialises Add, Reset and Close

@@ -2,6 +2,7 @@ package index
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -13,13 +14,13 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// The manifest file is the magic line, the size covered, four integers for each
-// run (id, items, covered, tier) and a CRC-32C of all that. Integers are
+// The manifest file is the magic line, the secret, the size covered, four integers for
+// each run (id, items, covered, tier) and a CRC-32C of all that. Integers are
 // little-endian and, but for the checksum, of eight bytes. The magic line's number
 // also rises when the caller's keys change, so that an older index is built again.
 const (
 	manifestFile  = "MANIFEST"
-	manifestMagic = "counterfoil index 2\n"
+	manifestMagic = "counterfoil index 3\n"
 	runInfoSize   = 32
 	maxManifest   = 1 << 20
 )
@@ -30,8 +31,8 @@ type manifest struct {
 	runs    []*run
 }
 
-func (m manifest) encode() []byte {
-	b := binary.LittleEndian.AppendUint64([]byte(manifestMagic), m.covered)
+func (m manifest) encode(s secret) []byte {
+	b := binary.LittleEndian.AppendUint64(append([]byte(manifestMagic), s[:]...), m.covered)
 	for _, r := range m.runs {
 		for _, n := range []uint64{r.id, uint64(r.items), r.covered, uint64(r.tier)} {
 			b = binary.LittleEndian.AppendUint64(b, n)
@@ -40,12 +41,13 @@ func (m manifest) encode() []byte {
 	return binary.LittleEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
 
-func decodeManifest(b []byte) (covered uint64, infos []runInfo, ok bool) {
+func decodeManifest(b []byte, s *secret) (covered uint64, infos []runInfo, ok bool) {
 	body, ok := bytes.CutPrefix(b, []byte(manifestMagic))
-	if !ok || len(body)%runInfoSize != 8+4 ||
+	if !ok || len(body)%runInfoSize != len(s)+8+4 ||
 		binary.LittleEndian.Uint32(b[len(b)-4:]) != crc32.Checksum(b[:len(b)-4], castagnoli) {
 		return 0, nil, false
 	}
+	body = body[copy(s[:], body):]
 	for fields := range slices.Chunk(body[8:len(body)-4], runInfoSize) {
 		field := func(i int) uint64 { return binary.LittleEndian.Uint64(fields[8*i:]) }
 		info := runInfo{id: field(0), items: int64(field(1)), covered: field(2), tier: int(field(3))}
@@ -93,6 +95,7 @@ func (x *Index) readManifest() (covered uint64, infos []runInfo, err error) {
 	path := x.fs.PathJoin(x.dir, manifestFile)
 	f, err := x.fs.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
+		_, _ = rand.Read(x.secret[:]) // It never fails.
 		return 0, nil, nil
 	} else if err != nil {
 		return 0, nil, err
@@ -102,7 +105,7 @@ func (x *Index) readManifest() (covered uint64, infos []runInfo, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	covered, infos, ok := decodeManifest(b)
+	covered, infos, ok := decodeManifest(b, &x.secret)
 	if !ok {
 		return 0, nil, damaged(path, "fails its checksum or is of another format")
 	}
@@ -135,7 +138,7 @@ func (x *Index) writeManifest(m manifest) error {
 	if err != nil {
 		return writeError(err)
 	}
-	_, err = f.Write(m.encode())
+	_, err = f.Write(m.encode(x.secret))
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return writeError(err)
 	}

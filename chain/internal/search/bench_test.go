@@ -35,7 +35,7 @@ func BenchmarkIndexing(b *testing.B) {
 		}
 		measure("digests", func(records Records) Records {
 			for i, encoded := range entries {
-				records.Add(uint64(i), encoded)
+				s.Collect(&records, uint64(i), encoded)
 			}
 			return records
 		})

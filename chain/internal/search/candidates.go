@@ -75,20 +75,20 @@ func (x *Index) Candidates(q *Filter, reader *Reader, span Span) iter.Seq2[Logge
 		case span.From >= span.To:
 			return nil
 		case q.Exact():
-			return r.exact(exactKey(q), span, put)
+			return r.exact(r.exactKey(q), span, put)
 		}
 		return r.byTerms(conditionOf(q, reader), span, put)
 	})
 }
 
-func exactKey(q *Filter) uint64 {
+func (x *Index) exactKey(q *Filter) uint64 {
 	switch {
 	case q.Digest != nil:
-		return key(byDigest, q.Digest[:], nil)
+		return x.key(byDigest, q.Digest[:], nil)
 	case q.DerivedFrom != nil:
-		return key(byDerivedFrom, q.DerivedFrom[:], nil)
+		return x.key(byDerivedFrom, q.DerivedFrom[:], nil)
 	}
-	return key(byConversation, []byte(q.Conversation), nil)
+	return x.key(byConversation, []byte(q.Conversation), nil)
 }
 
 // records yields a key's records in a span.

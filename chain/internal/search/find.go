@@ -26,7 +26,7 @@ type Query struct {
 // Find yields the entries below index size that the query selects, in order.
 func (x *Index) Find(q Query, size uint64) iter.Seq2[Logged, error] {
 	return read(x, size, func(r reading, put func(Logged) error) error {
-		wanted, matches, err := q.plan()
+		wanted, matches, err := x.plan(q)
 		if err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func (x *Index) Find(q Query, size uint64) iter.Seq2[Logged, error] {
 	})
 }
 
-func (q Query) plan() (wanted uint64, matches func([]byte) bool, err error) {
+func (x *Index) plan(q Query) (wanted uint64, matches func([]byte) bool, err error) {
 	message := func(has func(entry.Encoded) bool) func([]byte) bool {
 		return func(encoded []byte) bool {
 			_, _, c := entry.Observed(encoded)
@@ -60,10 +60,10 @@ func (q Query) plan() (wanted uint64, matches func([]byte) bool, err error) {
 	switch {
 	case q.Digest != nil && q.Signature != nil:
 		signature := q.Signature.Append(nil)
-		return key(bySignature, q.Digest[:], signature),
+		return x.key(bySignature, q.Digest[:], signature),
 			message(func(c entry.Encoded) bool { return c.Digest() == *q.Digest && bytes.Equal(c.Signature(), signature) }), nil
 	case q.Digest != nil:
-		return key(byDigest, q.Digest[:], nil), message(func(c entry.Encoded) bool { return match.HasDigest(c, q.Digest) }), nil
+		return x.key(byDigest, q.Digest[:], nil), message(func(c entry.Encoded) bool { return match.HasDigest(c, q.Digest) }), nil
 	case q.Statements:
 		return statementsKey, func(encoded []byte) bool { kind, _ := entry.Peek(encoded); return kind == entry.KindStatement }, nil
 	}

@@ -27,8 +27,8 @@ import (
 	"github.com/counterfoil/counterfoil/pki"
 )
 
-// What a key is a key of. Keys are hashed, digests included, so that nobody can
-// bury another's entry under claims that only begin like it.
+// What a key is a key of. Digests are hashed too, so that nobody can bury another's
+// entry under claims that only begin like it.
 const (
 	byDigest       = 'd'
 	bySignature    = 's'
@@ -40,9 +40,14 @@ const (
 )
 
 // key clears the lowest bit, so that no [term] can be made to equal it.
-func key(label byte, first, second []byte) uint64 {
+func (x *Index) key(label byte, first, second []byte) uint64 {
 	var small [160]byte
-	sum := sha256.Sum256(append(append(append(small[:0], label), first...), second...))
+	return x.runs.Key(append(append(append(small[:0], label), first...), second...)) &^ 1
+}
+
+// fixedKey is the same in every index. It is slower, and for keys that a stretch has few of.
+func fixedKey(label byte, name string) uint64 {
+	sum := sha256.Sum256(append([]byte{label}, name...))
 	return binary.BigEndian.Uint64(sum[:]) &^ 1
 }
 
@@ -54,8 +59,9 @@ func tag(topic []byte) uint32 { return crc32.Checksum(topic, castagnoli) & index
 // Records are what the index holds for consecutive entries.
 type Records []index.Record
 
-// Add appends the records of the entry at the given index.
-func (r *Records) Add(at uint64, encoded []byte) {
+// Collect appends the records of the entry at the given index. They are good for this
+// Index alone.
+func (x *Index) Collect(r *Records, at uint64, encoded []byte) {
 	put := func(key uint64, tag uint32) { *r = append(*r, index.Record{Key: key, Tag: tag, Index: at}) }
 	_, _, claim := entry.Observed(encoded)
 	if claim == nil {
@@ -72,22 +78,22 @@ func (r *Records) Add(at uint64, encoded []byte) {
 		return
 	}
 	digest, topic := claim.Digest(), tag(claim.Topic())
-	put(key(byDigest, digest[:], nil), topic)
+	put(x.key(byDigest, digest[:], nil), topic)
 	if canonical := claim.Canonical(); canonical != nil && [32]byte(canonical) != digest {
-		put(key(byDigest, canonical, nil), topic)
+		put(x.key(byDigest, canonical, nil), topic)
 	}
 	if source := claim.DerivedFrom(); source != nil {
-		put(key(byDerivedFrom, source, nil), topic)
+		put(x.key(byDerivedFrom, source, nil), topic)
 	}
 	if signature := claim.Signature(); signature != nil {
-		put(key(bySignature, digest[:], signature), topic)
+		put(x.key(bySignature, digest[:], signature), topic)
 	}
 	if id := claim.Conversation(); id != nil {
-		put(key(byConversation, id, nil), topic)
+		put(x.key(byConversation, id, nil), topic)
 	}
 }
 
-var statementsKey = key(allStatements, nil, nil)
+var statementsKey = fixedKey(allStatements, "")
 
 // ErrRebuilding means that the index was damaged and is being made again.
 var ErrRebuilding = errors.New("this node is rebuilding its index; ask another node, or try again shortly")
@@ -259,7 +265,7 @@ func (x *Index) advance(stride uint64) (done bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		records.Add(at, encoded)
+		x.Collect(&records, at, encoded)
 		at++
 		// Only the next entry tells whether a statement is a batch's.
 		if kind, _ := entry.Peek(encoded); at >= end && kind != entry.KindStatement {

@@ -63,7 +63,7 @@ func (s *shelf) commit(size uint64, at func(uint64) []byte) (index func()) {
 	var records Records
 	for i := from; i < size; i++ {
 		encoded := at(i)
-		records.Add(txn.Append(encoded), encoded)
+		s.Collect(&records, txn.Append(encoded), encoded)
 	}
 	must(0, txn.Commit(nil))
 	return func() { must(0, s.Committed(records, from, size)) }

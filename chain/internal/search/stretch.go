@@ -51,7 +51,7 @@ func className(f *Facts) string {
 	}, " ")
 }
 
-func classKey(name string) uint64 { return key(byClass, []byte(name), nil) }
+func classKey(name string) uint64 { return fixedKey(byClass, name) }
 
 // A sample is the first entry of a class in a stretch, or one that stands for itself:
 // its place in Kinds, above its offset in the stretch. It is the tag of a record
@@ -60,7 +60,7 @@ type sample uint32
 
 const offsetBits = 16
 
-var samplesKey = key(allSamples, nil, nil)
+var samplesKey = fixedKey(allSamples, "")
 
 func (s sample) kind() string   { return Kinds[s>>offsetBits] }
 func (s sample) offset() uint64 { return uint64(s & (1<<offsetBits - 1)) }
