@@ -12,7 +12,7 @@ CONCURRENT := ./chain/... ./api/... ./tap/... ./networks ./policy/...
 
 export GO
 
-.PHONY: bench bench-parts build test test-long test-race test-rabbitmq4 lint cross
+.PHONY: bench bench-parts build fuzz test test-long test-race test-rabbitmq4 lint cross
 
 # Build foil and foil-verify into bin/.
 build:
@@ -38,6 +38,10 @@ test-race:
 # The broker side against RabbitMQ 4.2 in place of the system's.
 test-rabbitmq4: $(RABBITMQ4)/.installed
 	@FOIL_RABBITMQ=$(RABBITMQ4) .ci/test -timeout 20m $(TESTFLAGS) ./tap/...
+
+# Each fuzz target in turn, for two minutes or FUZZTIME. FUZZ=receipt runs those whose package or name matches.
+fuzz:
+	@.ci/fuzz '$(FUZZ)'
 
 # Counterfoil beside its peers, on a Linux machine with nothing else to do. BENCH=Growth runs one part.
 bench:
