@@ -3,8 +3,10 @@ package brokertest
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -73,24 +75,28 @@ func (r *Rabbit) Configure(t testing.TB, advanced string) {
 	must(t, r.node.box.write(map[string]string{"advanced.config": advanced}))
 }
 
-// Peer starts a second node in the cluster of a running private broker, with the
+// Peer starts a further node in the cluster of a running private broker, with the
 // same advanced.config, and returns r's virtual host there.
 func (r *Rabbit) Peer(t testing.TB, plugins ...string) *Rabbit {
 	t.Helper()
+	name := fmt.Sprintf("peer%d@localhost", r.node.peers.Add(1))
 	peer := stopped(t, []string{
 		"cluster_formation.peer_discovery_backend = classic_config",
 		"cluster_formation.classic_config.nodes.1 = rabbit@localhost",
-		"cluster_formation.classic_config.nodes.2 = peer@localhost",
+		"cluster_formation.classic_config.nodes.2 = " + name,
 	}, plugins).node
-	for _, name := range []string{".erlang.cookie", "advanced.config"} {
-		data, err := os.ReadFile(r.node.box.path(name))
-		must(t, err)
-		must(t, peer.box.write(map[string]string{name: string(data)}))
+	for _, file := range []string{".erlang.cookie", "advanced.config"} {
+		if data, err := os.ReadFile(r.node.box.path(file)); !errors.Is(err, fs.ErrNotExist) {
+			must(t, err)
+			must(t, peer.box.write(map[string]string{file: string(data)}))
+		}
 	}
 	epmd := slices.IndexFunc(r.node.env, func(setting string) bool { return strings.HasPrefix(setting, "ERL_EPMD_PORT=") })
-	peer.env = append(peer.env, r.node.env[epmd], "RABBITMQ_NODENAME=peer@localhost")
+	peer.env = append(peer.env, r.node.env[epmd], "RABBITMQ_NODENAME="+name)
 	must(t, peer.start())
-	return peer.at(r.Vhost)
+	joined := peer.at(r.Vhost)
+	joined.private = true
+	return joined
 }
 
 // FreeAddress returns a loopback address for a server that a broker is to find,
@@ -131,6 +137,24 @@ func (r *Rabbit) Stop(t testing.TB) {
 		t.Fatal("other tests are using this broker: start one with brokertest.RabbitMQ")
 	}
 	must(t, r.node.server.stop())
+	_ = os.Remove(r.node.box.path("beam.pid"))
+}
+
+// Kill ends a private broker with kill -9.
+func (r *Rabbit) Kill(t testing.TB) {
+	t.Helper()
+	if !r.private {
+		t.Fatal("other tests are using this broker: start one with brokertest.RabbitMQ")
+	}
+	// The process that was started is a script, which ends with the Erlang machine.
+	text, err := os.ReadFile(r.node.box.path("beam.pid"))
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	beam, err := os.FindProcess(pid)
+	must(t, err)
+	must(t, beam.Kill())
+	<-r.node.server.exited
 	_ = os.Remove(r.node.box.path("beam.pid"))
 }
 
@@ -181,7 +205,7 @@ type rabbitNode struct {
 	tls                     Certificates
 	amqp, amqps, mqtt, http int
 	webMQTT                 int
-	vhosts                  atomic.Int64
+	vhosts, peers           atomic.Int64
 }
 
 func rabbitProgram(t testing.TB) string {
