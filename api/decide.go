@@ -48,6 +48,8 @@ const (
 	PermitDelivery = "delivery"
 	// PermitDrain lets a consumer empty the queue of an expired or exhausted agreement.
 	PermitDrain = "drain"
+	// PermitMarket lets a member of a market write its calls and replies, and read the others'.
+	PermitMarket = "market"
 )
 
 // The codes of a denial.
@@ -61,8 +63,8 @@ const (
 	// DenyNoOwner is for a resource that is in no one member's namespace.
 	DenyNoOwner    = "no-owner"
 	DenyOutOfScope = "out-of-scope"
-	// DenyReserved is for an agreement's queue or delivery prefix, when the subject
-	// has no such part in that agreement.
+	// DenyReserved is for an agreement's queue or delivery prefix, or a market's
+	// topics, when the subject has no such part in that agreement or market.
 	DenyReserved = "reserved"
 	// DenyStale means that the ledger has not been heard from for too long.
 	DenyStale      = "stale"

@@ -34,7 +34,8 @@ type Facts struct {
 	// Keys come without their history.
 	Keys       []contracts.Key `json:"keys,omitempty"`
 	Agreements []AgreementFact `json:"agreements,omitempty"`
-	// Contracts and Policies, if set, replace all earlier ones.
+	// Contracts, Markets and Policies, if set, replace all earlier ones.
+	Markets   *MarketFacts   `json:"markets,omitzero"`
 	Contracts *ContractFacts `json:"contracts,omitzero"`
 	Policies  *PolicyFacts   `json:"policies,omitzero"`
 }
@@ -44,7 +45,7 @@ type FactsCursor struct {
 	// Size is that of the log.
 	Size uint64 `json:"size"`
 	// Only is set to the caller's member if it is no broker or auditor, and so is
-	// shown only its own agreements, contracts and policies.
+	// shown only its own agreements, contracts, markets and policies.
 	Only string `json:"only,omitzero"`
 }
 
@@ -67,6 +68,11 @@ type ContractFacts struct {
 	Grants []contracts.ContractGrant `json:"grants,omitempty"`
 }
 
+// MarketFacts are the markets, each with only the members that are in it.
+type MarketFacts struct {
+	Markets []contracts.Market `json:"markets,omitempty"`
+}
+
 // PolicyFacts are the policies in force.
 type PolicyFacts struct {
 	InForce []contracts.Policy `json:"in_force,omitempty"`
@@ -76,7 +82,7 @@ type PolicyFacts struct {
 
 // Empty reports whether f only says that nothing has changed.
 func (f *Facts) Empty() bool {
-	return !f.Whole && len(f.Members)+len(f.Subjects)+len(f.Keys)+len(f.Agreements) == 0 && f.Contracts == nil && f.Policies == nil
+	return !f.Whole && len(f.Members)+len(f.Subjects)+len(f.Keys)+len(f.Agreements) == 0 && f.Contracts == nil && f.Markets == nil && f.Policies == nil
 }
 
 const (

@@ -80,6 +80,7 @@ func TestEveryStatementAgainstEveryCaller(t *testing.T) {
 	rows = append(rows, customRows(base)...)
 	rows = append(rows, agreementRows(base)...)
 	rows = append(rows, sharingRows(base)...)
+	rows = append(rows, catalogueRows(base)...)
 	missing := Types()
 	for _, row := range rows {
 		missing = slices.DeleteFunc(missing, func(name string) bool { return name == row.body.Type() })

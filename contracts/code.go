@@ -176,6 +176,22 @@ const (
 	CodeWrongEpoch      Code = 807
 )
 
+// Refusals concerning the catalogue.
+const (
+	CodeOtherCatalogue   Code = 900
+	CodeNotLister        Code = 901
+	CodeUnknownListing   Code = 902
+	CodeTooManyListings  Code = 903
+	CodeBadCatalogueEnd  Code = 904
+	CodeUnknownSubject   Code = 905
+	CodeUnknownMarket    Code = 906
+	CodeNotInMarket      Code = 907
+	CodeTooManyMarkets   Code = 908
+	CodeMarketKind       Code = 909
+	CodeBarred           Code = 910
+	CodeTooManyRelations Code = 911
+)
+
 var codes = map[Code]struct{ name, explanation string }{
 	OK: {"ok", "the statement took effect"},
 
@@ -315,6 +331,19 @@ var codes = map[Code]struct{ name, explanation string }{
 	CodeDataKeyExists:   {"data-key-exists", "your member has published a data key with this id; give each key a random id"},
 	CodeBadRecipient:    {"bad-recipient", "the recipient's key must be that subject's, be good now, have the purpose encrypt and belong to an active member"},
 	CodeWrongEpoch:      {"wrong-epoch", "the scope is at another epoch than this needs; read the present one and try again"},
+
+	CodeOtherCatalogue:   {"other-catalogue", "a listing's or market's id must begin with your member's name, and only a market's host speaks for other members in it"},
+	CodeNotLister:        {"not-lister", "this needs an admin key, or a subject with the role catalogue; without it, a subject keeps only its own interests"},
+	CodeUnknownListing:   {"unknown-listing", "there is no such listing; it may have expired or been withdrawn"},
+	CodeTooManyListings:  {"too-many-listings", "the member has as many listings, or the subject as many interests, as the rules allow; withdraw some"},
+	CodeBadCatalogueEnd:  {"bad-catalogue-end", "a listing or market must expire in the future, and a group within 31 days; give another expiry"},
+	CodeUnknownSubject:   {"unknown-listed-subject", "the listing's subject is not on the ledger; register a key for it first"},
+	CodeUnknownMarket:    {"unknown-market", "there is no such market, or it has not invited your member; check its id"},
+	CodeNotInMarket:      {"not-in-market", "your member is in no market of that id; check it, or join first"},
+	CodeTooManyMarkets:   {"too-many-markets", "the member hosts as many markets as the rules allow; close one first"},
+	CodeMarketKind:       {"other-market-kind", "a market of this id exists, and its kind cannot change; close it, or choose another name"},
+	CodeBarred:           {"barred-from-market", "the host has barred your member from the market; ask it for an invitation"},
+	CodeTooManyRelations: {"too-many-relations", "the member's vocabulary would have more relations than the rules allow; remove some"},
 }
 
 // String returns the code's stable name, such as "key-taken".

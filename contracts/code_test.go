@@ -167,6 +167,7 @@ func TestEveryCodeHasACause(t *testing.T) {
 	maps.Copy(all, agreementCauses())
 	maps.Copy(all, customCauses())
 	maps.Copy(all, sharingCauses())
+	maps.Copy(all, catalogueCauses())
 	for by, code := range silenced {
 		all[code] = say(by, Vote{Proposal: open})
 	}

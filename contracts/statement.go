@@ -68,6 +68,12 @@ var bodies = []bodyType{
 	typeOf[PublishDataKey](),
 	typeOf[IssueKey](),
 	typeOf[TurnEpoch](),
+
+	typeOf[PublishListing](),
+	typeOf[WithdrawListing](),
+	typeOf[SetMarket](),
+	typeOf[SetParticipant](),
+	typeOf[RelateTerms](),
 }
 
 type bodyType struct {

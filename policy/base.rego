@@ -33,6 +33,13 @@ verdict := {
 	input.via == "delivery"
 	not delivers
 } else := {
+	# The same whether or not there is such a market, which may be a secret.
+	"permit": false, "code": "reserved",
+	"reason": "{resource} is for the members of a market: each writes under its own name, and reads calls and what is sent to it",
+} if {
+	input.via == "market"
+	not trades
+} else := {
 	"permit": false, "code": "no-owner",
 	"reason": "{resource} does not begin with the name of a member",
 } if {
@@ -60,6 +67,11 @@ verdict := {
 	"reason": "{stale}, so access across members is denied",
 } if {
 	input.stale == true
+} else := {
+	"permit": true, "code": "market",
+	"reason": "{member} is in {grant}",
+} if {
+	input.via == "market"
 } else := {
 	"permit": true, "code": "consortium",
 	"reason": "the consortium's {grant}",
@@ -110,8 +122,9 @@ consumes if {
 	input.grant.consumer == input.member.name
 }
 
+# Under terms to publish, this is how the provider answers.
 delivers if {
-	input.grant.action == "read"
+	input.grant.action in {"read", "write"}
 	covers(input.patterns, input.resource)
 	relays
 }
@@ -119,3 +132,8 @@ delivers if {
 relays if input.member.name == input.owner.name
 
 relays if input.subject.name == input.grant.observer
+
+trades if {
+	input.grant.consumer == input.member.name
+	covers(input.patterns, input.resource)
+}

@@ -31,7 +31,7 @@ func (e *Engine) Decide(ctx context.Context, r api.AccessRequest) api.Decision {
 		d = q.decide(ctx)
 	}
 	// Somebody with no part in an agreement learns nothing of it, not even its provider.
-	if q.via != viaName && d.Agreement == 0 {
+	if q.via != viaName && q.via != viaMarket && d.Agreement == 0 {
 		q.owner = unknownMember
 	}
 	d.Policy = q.policies.version(q.owner.Name)

@@ -19,6 +19,7 @@ type facts struct {
 	keys       map[pki.KeyID]contracts.Key
 	agreements map[uint64]*grant
 	contracts  map[contracts.ContractGrant]*grant
+	markets    map[string]contracts.Market
 	index      index
 	policies   *library
 	ledgerTime time.Time
@@ -54,6 +55,12 @@ func (f *facts) apply(change *api.Facts) {
 	}
 	if change.Contracts != nil {
 		f.replaceContracts(change.Contracts.Grants)
+	}
+	if change.Markets != nil {
+		f.markets = map[string]contracts.Market{}
+		for _, m := range change.Markets.Markets {
+			f.markets[m.ID] = m
+		}
 	}
 	if change.Policies != nil {
 		f.policies = newLibrary(*change.Policies, f.policies)

@@ -126,7 +126,7 @@ func compile(source string, ofConsortium bool) (*sandbox.Policy, error) {
 // their denial if they have one, and adds to what they demand.
 func (q *question) narrow(ctx context.Context, resource string, under offer, demands *obligations) *api.Decision {
 	// A consumer's own broker holds only what the provider has chosen to send there.
-	if q.via == viaName && slices.Contains(q.policies.withheld, q.owner.Name) {
+	if (q.via == viaName || q.via == viaMarket) && slices.Contains(q.policies.withheld, q.owner.Name) {
 		return &api.Decision{Code: api.DenyError, Reason: q.owner.Name + " has policies that only it, brokers and auditors may read, and so they cannot be applied here"}
 	}
 	policies := slices.Concat(q.policies.byOwner[consortium], q.policies.byOwner[q.owner.Name])

@@ -18,6 +18,7 @@ const (
 	viaName     = "name"
 	viaQueue    = "queue"    // an agreement's queue, which holds its topics
 	viaDelivery = "delivery" // an agreement's delivery prefix, before one of its topics
+	viaMarket   = "market"   // a market's calls or direct messages
 )
 
 // maxOffers bounds the grants that one request is tried under.
@@ -83,6 +84,9 @@ func (q *question) gather(f *facts) {
 		}
 		q.reserve(f, viaDelivery, g)
 		q.consumer, q.resources[0] = f.member(consumer), source
+		return
+	}
+	if q.market(f) {
 		return
 	}
 	if q.owner = f.member(topic.Owner(q.Resource)); q.owner == q.member {

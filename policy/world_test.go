@@ -72,7 +72,7 @@ func requestOf(text string) api.AccessRequest {
 }
 
 func permits(code string) bool {
-	return strings.Contains(" own agreement contract consortium delivery drain ", " "+code+" ")
+	return strings.Contains(" own agreement contract consortium delivery drain market ", " "+code+" ")
 }
 
 // expect requires a decision's code, and parts of its reason.

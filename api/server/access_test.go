@@ -54,7 +54,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		{"admin", r.Admin("factory"), ""},
 		{"auditor", r.Admin("auditor"), ""},
 	}
-	// A letter for each caller: y is 200, u 401, f 403 and n 404.
+	// A letter for each caller: y is 200, u 401, f 403, n 404, and s 428: it must sign.
 	const anyone, members, parties, operators, auditors = "yyyyyyyyy", "uuuuyyyyy", "uuuuffyyy", "uuuufffyy", "uuuuffffy"
 	fixed := func(body []byte) func(*pki.Signer) []byte { return func(*pki.Signer) []byte { return body } }
 	rows := map[string]struct {
@@ -119,6 +119,16 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		"issued-keys":    {path: "/v1/sealing/factory/issued-keys?group=g&epoch=1", want: members},
 		"issued-key":     {path: "/v1/sealing/factory/issued-keys/" + press.ID().String() + "?group=g&epoch=1", want: "uuuunnnnn"},
 
+		"catalogue":  {path: "/v1/catalogue", want: members},
+		"listings":   {path: "/v1/listings?term=steel", want: members},
+		"suppliers":  {path: "/v1/suppliers?term=steel", want: members},
+		"markets":    {path: "/v1/markets", want: members},
+		"vocabulary": {path: "/v1/vocabularies/factory", want: members},
+
+		"ngsi-create":   {path: registrations, want: "uuuusssss", body: fixed([]byte(binRegistration))},
+		"ngsi-query":    {path: registrations + "?type=Bin", want: members},
+		"ngsi-retrieve": {path: registrations + "/urn:none", want: "uuuunnnnn"},
+
 		"facts":  {path: "/v1/facts", want: members},
 		"decide": {path: "/v1/decide", want: parties, body: fixed([]byte(`{"subject":"factory","action":"read","resource":"factory/x"}`))},
 		"xacml": {path: "/v1/xacml", want: parties, body: fixed([]byte(`{"Request":{
@@ -155,7 +165,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		t.Errorf("there are %d routes and %d rows", routes, len(rows))
 	}
 
-	statuses := map[byte]int{'y': http.StatusOK, 'u': http.StatusUnauthorized, 'f': http.StatusForbidden, 'n': http.StatusNotFound}
+	statuses := map[byte]int{'y': http.StatusOK, 'u': http.StatusUnauthorized, 'f': http.StatusForbidden, 'n': http.StatusNotFound, 's': http.StatusPreconditionRequired}
 	for id, row := range rows {
 		for i, caller := range callers {
 			// With no token, even an admin's own statement gets nowhere.

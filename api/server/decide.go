@@ -68,6 +68,12 @@ func (d *decider) level() error {
 // the subject's member and the resource's owner, so the caller must be one of them.
 func (d *decider) answer(ctx context.Context, c *call, r api.AccessRequest) (api.Decision, error) {
 	owner := topic.Owner(topic.FromWire(r.Resource))
+	if pattern, err := topic.ParsePattern(r.Resource); err == nil {
+		// The answer would tell who is in the market, which is for its host to know.
+		if market, _, ok := topic.SplitMarket(pattern); ok {
+			owner = topic.Owner(market)
+		}
+	}
 	if !c.Auditor && !c.Broker && c.Member != topic.Owner(r.Subject) && c.Member != owner {
 		return api.Decision{}, forbidden("%s may ask only about its own subjects and its own resources", c.Member)
 	}

@@ -109,6 +109,8 @@ func summarise(f *chain.Facts) string {
 		about = fmt.Sprintf("(contract %d)", body.ContractID(f.Index))
 	case contracts.AssetBody:
 		about = body.AssetID()
+	case contracts.CatalogueBody:
+		about = summariseCatalogue(body)
 	}
 	if f.Agreement != 0 {
 		about = joinSome(" ", about, fmt.Sprintf("(agreement %d)", f.Agreement))
@@ -118,6 +120,27 @@ func summarise(f *chain.Facts) string {
 		refusal = "refused: " + code.Explain()
 	}
 	return joinSome(", ", joinSome(" ", f.Type, about), refusal)
+}
+
+func summariseCatalogue(said contracts.CatalogueBody) string {
+	var what string
+	switch body := said.(type) {
+	case contracts.PublishListing:
+		what = joinSome(" in ", string(body.Kind), body.Market)
+	case contracts.SetMarket:
+		if what = string(body.Kind); body.Close {
+			what = "closed"
+		}
+	case contracts.SetParticipant:
+		if what = body.Member + " out"; body.In {
+			what = body.Member + " in"
+		}
+	case contracts.RelateTerms:
+		what = fmt.Sprintf("%d to add, %d to remove", len(body.Add), len(body.Remove))
+	default:
+		return said.About()
+	}
+	return joinSome(" ", said.About(), "("+what+")")
 }
 
 func validatorsOf(r entry.Roster) string {

@@ -161,6 +161,7 @@ func (r factReader) whole() {
 		}
 	}
 	r.addContracts()
+	r.addMarkets()
 	r.addPolicies()
 }
 
@@ -195,6 +196,9 @@ func (r factReader) changes(t *touched, since uint64) (complete bool) {
 	// Which contract grants are in force also depends on the members' statuses.
 	if t.members || r.ContractGrantsChanged() >= since {
 		r.addContracts()
+	}
+	if t.members || r.MarketsChanged() >= since {
+		r.addMarkets()
 	}
 	if r.PoliciesChanged() >= since {
 		r.addPolicies()
@@ -236,6 +240,17 @@ func (r factReader) addContracts() {
 		return !r.by.Auditor && !r.IsContractParty(r.by.Member, g.Contract)
 	})
 	r.facts.Contracts = &api.ContractFacts{Grants: grants}
+}
+
+func (r factReader) addMarkets() {
+	r.facts.Markets = new(api.MarketFacts)
+	for _, m := range r.Markets(r.now) {
+		if r.by.Auditor || m.Has(r.by.Member) {
+			maps.DeleteFunc(m.Participants, func(_ string, p contracts.Participation) bool { return p != contracts.Joined })
+			m.Description = ""
+			r.facts.Markets.Markets = append(r.facts.Markets.Markets, m)
+		}
+	}
 }
 
 func (r factReader) addPolicies() {

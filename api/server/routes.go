@@ -78,6 +78,8 @@ func (a *API) addRoutes() {
 	a.addSealingRoutes()
 	a.addRecipientRoutes()
 	a.addDecideRoutes()
+	a.addCatalogueRoutes()
+	a.addNGSIRoutes()
 
 	add(a, route{id: "templates", method: get, path: "/v1/templates", access: callers,
 		summary: "Every contract template, without its source"}, a.listTemplates)

@@ -129,6 +129,8 @@ type route struct {
 	urgent bool
 	// stale routes also answer while the node is catching up.
 	stale bool
+	// ownQuery routes read their parameters themselves, and refuse those that they do not know.
+	ownQuery bool
 }
 
 func (r route) run(ctx context.Context, c *call, handle func() error) error {
@@ -141,6 +143,7 @@ func (r route) run(ctx context.Context, c *call, handle func() error) error {
 // add registers a handler behind the gate. There is no other way to add a route.
 func add[In, Out any](a *API, r route, handler func(context.Context, *call, *In) (*Out, error)) {
 	op := r.operation()
+	op.SkipValidateParams = r.ownQuery
 	op.Middlewares = huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) { a.gate(r, ctx, next) }}
 	huma.Register(a.huma, op, func(ctx context.Context, in *In) (*Out, error) {
 		c, ok := ctx.Value(callKey{}).(*call)

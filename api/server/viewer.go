@@ -70,6 +70,8 @@ func (v *viewer) seesEffect(f *chain.Facts) (bool, error) {
 		})
 	case contracts.ContractBody:
 		return v.holds(func(state contracts.View) bool { return state.IsContractParty(v.member, body.ContractID(f.Index)) })
+	case contracts.CatalogueBody:
+		return v.holds(func(state contracts.View) bool { return state.ShowsCatalogue(body, f.Index, v.caller, v.node.Now()) })
 	case contracts.AssetBody:
 		return v.holds(func(state contracts.View) bool {
 			asset, _ := state.Asset(body.AssetID())

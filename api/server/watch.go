@@ -110,7 +110,7 @@ func addChange(event *wire.KeyEvent, encoded []byte) bool {
 		event.Keys = append(event.Keys, body.Old, body.Key.ID())
 	case contracts.RevokeKey:
 		event.Keys = append(event.Keys, body.Key)
-	case contracts.ContractBody, contracts.AssetBody, contracts.Rate:
+	case contracts.ContractBody, contracts.AssetBody, contracts.CatalogueBody, contracts.Rate:
 	case contracts.Erase, contracts.LogBatch, contracts.PinContext, contracts.PublishPolicy, contracts.PublishDataKey:
 	default:
 		_, ofAgreement := contracts.AgreementOf(body)

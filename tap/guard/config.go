@@ -90,6 +90,8 @@ type Vhost struct {
 	// Prefix makes the vhost a member's own: with "factory", the key line.7 is the
 	// topic factory/line/7. Without it, a name's first word is the member.
 	Prefix string `toml:"prefix"`
+	// Market, such as "recycler/scrap", lets in only that market's members.
+	Market string `toml:"market"`
 	// Exchanges are the topic exchanges that carry topics. None means amq.topic.
 	Exchanges []string `toml:"exchanges"`
 	// CommonQueues, in the patterns of [path.Match], belong to a member and not to

@@ -64,6 +64,9 @@ func (s *shares) payer(request api.AccessRequest) string {
 	if _, id, _, ok := topic.SplitDelivery(request.Resource); ok && request.Kind == api.KindTopic && request.Action == api.ActionWrite {
 		return s.providers[id]
 	}
+	if market, _, ok := topic.SplitMarket(request.Resource); ok && topic.Owner(request.Resource) == "+" {
+		return topic.Owner(market)
+	}
 	return topic.Owner(request.Resource)
 }
 

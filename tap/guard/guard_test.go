@@ -22,6 +22,7 @@ func TestGuard(t *testing.T) {
 	r.startGuard(true)
 	r.rabbit.Start(t)
 	r.shared, r.plant = r.rabbit.NewVhost(t, "shared"), r.rabbit.NewVhost(t, "plant")
+	r.hall = r.rabbit.NewVhost(t, "hall")
 	r.do(r.shared, operator, declareExchange("mistaken", "fanout"))
 	r.installFleet()
 	r.together(map[string]func(rig){"observing": observing})
@@ -39,6 +40,7 @@ func TestGuard(t *testing.T) {
 		"a new policy":            newPolicy,
 		"very many permits":       veryManyPermits,
 		"agents":                  agents,
+		"markets":                 markets,
 		"relayed terms":           relayed,
 		"logins":                  logins,
 		"federation":              federation,

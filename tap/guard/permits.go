@@ -62,7 +62,8 @@ func (s *site) remember(user string, r ruling) error {
 }
 
 func basis(r ruling) string {
-	return fmt.Sprint(topic.Owner(r.request.Resource), " ", r.Code, " ", r.Agreement, " ", r.Contract, " ", r.Policy)
+	market, _, _ := topic.SplitMarket(r.request.Resource)
+	return fmt.Sprint(topic.Owner(r.request.Resource), market, " ", r.Code, " ", r.Agreement, " ", r.Contract, " ", r.Policy)
 }
 
 // terms sums up the facts that a permit's reach depends on.

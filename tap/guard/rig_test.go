@@ -64,6 +64,10 @@ links = ["carrier/link"]
 [[broker.vhost]]
 name = "plant"
 prefix = "factory/plant"
+
+[[broker.vhost]]
+name = "hall"
+market = "factory/hall"
 `
 
 // A world is a ledger, a RabbitMQ and the guard between them.
@@ -72,7 +76,7 @@ type world struct {
 	members       map[string]*api.Client
 	idp           *oidctest.Server
 	shared, plant *brokertest.Rabbit
-	rabbit        *brokertest.Rabbit
+	rabbit, hall  *brokertest.Rabbit
 
 	dir, listen, deadNode string
 	config                guard.Config

@@ -62,6 +62,9 @@ func (s *site) decide(ctx context.Context, subject, action, kind, resource strin
 			break
 		}
 	}
+	if r.Code == api.PermitMarket {
+		return s.ruleOnMarket(r)
+	}
 	return r
 }
 
@@ -90,6 +93,9 @@ func (s *site) ruleOnEntry(ctx context.Context, v *vhost, q *question, r ruling)
 	member := topic.Owner(q.who.Subject)
 	if v.member != "" && v.member != member && !slices.Contains(v.Links, q.who.Subject) && !s.dealsWith(q.who.Subject, v.member) {
 		return r.deny(DenyVhost, "this vhost is %s's own, and %s has no agreement there", v.member, member)
+	}
+	if m, _ := s.guard.facts.Market(v.Market); v.Market != "" && !m.Has(member) {
+		return r.deny(DenyVhost, "this vhost is for the members of a market, and %s is not one", member)
 	}
 	if q.clientID == "" {
 		return r.permit("the vhost is open to it")

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"unicode/utf8"
 
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/policy"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
@@ -50,6 +51,14 @@ func newVhost(c Vhost) (v *vhost, err error) {
 	}
 	if c.Prefix != "" {
 		v.member = topic.Owner(v.names.Topic(""))
+	}
+	if c.Market != "" {
+		if err := contracts.CheckMarket(c.Market); err != nil {
+			return nil, err
+		}
+		if c.Prefix != "" {
+			return nil, errors.New("a market's vhost is shared by its members, and so takes no prefix")
+		}
 	}
 	if len(c.Exchanges) == 0 {
 		v.Exchanges = []string{topicExchange}
