@@ -42,7 +42,8 @@ func Concealed(how entry.Keyed) LookupOption { return func(f *finder) { f.concea
 //
 // For a signed message, only sightings of its very signature count: first one on
 // its topic with the key in good standing, else one on its topic, else any. For
-// an unsigned one, a Topic must match, and unsigned sightings come first.
+// an unsigned one, a Topic must match, and unsigned sightings come first. If its
+// bytes were never logged, a sighting with its canonical digest will do.
 func (c *Client) Receipt(ctx context.Context, m receipt.Message, opts ...LookupOption) (*receipt.Receipt, error) {
 	f := c.newFinder(opts)
 	found, err := f.Find(ctx, m, f.choice)
@@ -129,7 +130,7 @@ func conceal(l *wire.Lookup, how entry.Keyed, secrets []entry.Secret) error {
 		return fmt.Errorf("secret %s is not among the message's secrets", how.Secret)
 	}
 	if how.Digest {
-		l.Digest = &l.Keyed[i].Digest
+		l.Digest, l.Canonical = &l.Keyed[i].Digest, l.Keyed[i].Canonical
 	}
 	if l.Topic != "" {
 		l.Topic = secrets[i].Topic(l.Topic, how.Levels)
@@ -140,7 +141,7 @@ func conceal(l *wire.Lookup, how entry.Keyed, secrets []entry.Secret) error {
 
 // discreet returns the lookup with keyed digests only.
 func discreet(l wire.Lookup) wire.Lookup {
-	l.Digest, l.Topic, l.WaitMS, l.Keyed = nil, "", 0, slices.Clone(l.Keyed)
+	l.Digest, l.Canonical, l.Topic, l.WaitMS, l.Keyed = nil, nil, "", 0, slices.Clone(l.Keyed)
 	for i := range l.Keyed {
 		l.Keyed[i].Topic = ""
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/internal/jcs"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/cxl"
@@ -14,10 +15,11 @@ import (
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
-// A witness turns sightings into claims. Either part may be nil.
+// A witness turns sightings into claims. The keyring and the checker may be nil.
 type witness struct {
-	keyring *privacy.Keyring
-	checker *keycache.Checker
+	keyring   *privacy.Keyring
+	checker   *keycache.Checker
+	canonical bool
 }
 
 // claim returns what to log about a message. Only the keyring can make it fail:
@@ -33,6 +35,9 @@ func (w witness) claim(ctx context.Context, seen sighting) (*entry.Message, erro
 		if _, id, source, ok := topic.SplitDelivery(seen.topic); !ok || id != signed.Agreement || source != signed.Topic {
 			m.Checked = w.checker.Check(ctx, signed, seen.topic)
 		}
+	}
+	if w.canonical {
+		m.Canonical = jcs.Digest(seen.body)
 	}
 	m.Conversation = cxl.Conversation(payload)
 	for _, field := range []*string{&m.BrokerUser, &m.Vhost, &m.Queue} {

@@ -29,6 +29,9 @@ type Config struct {
 	// NoSignatureCheck saves the time that verifying takes. Signatures are then
 	// logged as unchecked, and a forgery can hide or invent a gap.
 	NoSignatureCheck bool
+	// Canonical also logs the digest of each JSON body in the form of RFC 8785, so
+	// that a document which has been reordered since still finds its receipt.
+	Canonical bool
 	// SpoolLimit is how many bytes may wait for the ledger before the tap leaves
 	// messages with the broker. Zero means 4 GiB, some 30 million messages.
 	SpoolLimit int64

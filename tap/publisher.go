@@ -98,7 +98,7 @@ func NewPublisher(ctx context.Context, config PublisherConfig) (*Publisher, erro
 	}
 	p := &Publisher{config: config, place: place, run: pki.NewRunID(), last: map[string]uint64{}}
 	if config.Ledger != nil {
-		p.witness = witness{config.Keyring, keycache.NewChecker(config.Ledger, config.Signer.Public())}
+		p.witness = witness{keyring: config.Keyring, checker: keycache.NewChecker(config.Ledger, config.Signer.Public())}
 	}
 	if p.sender, err = link.NewSender(ctx, place, nil); err != nil {
 		if config.Detached && place.Endpoint.IsMQTT() {

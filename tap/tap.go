@@ -19,6 +19,8 @@ import (
 // farewell is how long a stopping tap tries to empty its spool.
 const farewell = 5 * time.Second
 
+const defaultSpoolLimit = 4 << 30
+
 // A Tap logs the messages that pass through brokers.
 type Tap struct {
 	config  Config
@@ -49,8 +51,9 @@ func New(config Config) (*Tap, error) {
 	case config.SpoolLimit < 0 || config.Watch < 0:
 		return nil, errors.New("the spool's limit and the watch interval cannot be negative")
 	}
-	config.SpoolLimit, config.Watch = cmp.Or(config.SpoolLimit, 4<<30), cmp.Or(config.Watch, 5*time.Second)
+	config.SpoolLimit, config.Watch = cmp.Or(config.SpoolLimit, defaultSpoolLimit), cmp.Or(config.Watch, 5*time.Second)
 	t := &Tap{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), ready: make(chan struct{})}
+	t.witness.canonical = config.Canonical
 	if t.witness.keyring = config.Keyring; !config.NoSignatureCheck {
 		t.witness.checker = keycache.NewChecker(config.Ledger)
 	}

@@ -30,11 +30,35 @@ type search struct {
 
 // conclusive reports whether the best sighting may be given as the answer. One
 // that tells against a message may not, if a better one could be unread.
-func (s *search) conclusive() bool { return !s.cut || s.rank >= wire.Fair }
+func (s *search) conclusive() bool { return !s.cut || s.rank >= wire.Fair || s.rank == wire.Alike }
 
-// scan makes one pass over the log from an index. Each group of queries has a
-// budget of its own, so false sightings in one cannot hide the true one in another.
+// scan makes one pass over the log from an index.
 func (s *search) scan(ctx context.Context, from uint64) error {
+	if err := s.scanExact(ctx, from); err != nil || s.rank >= wire.Alike || s.lookup.Signature != nil {
+		return err
+	}
+	// The canonical form may itself have been logged very often, with no canonical
+	// digest. Leaving those sightings unread casts no doubt on the answer.
+	defer func(cut bool) { s.cut = cut }(s.cut)
+	var queries []chain.Query
+	for _, keyed := range s.lookup.Keyed {
+		if keyed.Canonical != nil {
+			queries = append(queries, chain.Query{Digest: (*[32]byte)(keyed.Canonical), From: from})
+		}
+	}
+	if l := s.lookup; l.Canonical != nil {
+		plain := chain.Query{Digest: (*[32]byte)(l.Canonical), From: from}
+		if len(l.Keyed) == 0 { // else a concealed topic may be the right one
+			plain.Topic = l.Topic
+		}
+		queries = append(queries, plain)
+	}
+	return s.weigh(ctx, wire.Alike, queries...)
+}
+
+// scanExact looks for the very bytes. Each group of queries has a
+// budget of its own, so false sightings in one cannot hide the true one in another.
+func (s *search) scanExact(ctx context.Context, from uint64) error {
 	l := s.lookup
 	anywhere := chain.Query{Digest: (*[32]byte)(l.Digest), Signature: l.Signature.Claim(), From: from}
 	if l.Digest != nil && l.Topic != "" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/internal/jcs"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 )
@@ -24,6 +25,19 @@ type Message struct {
 	Topic string
 	// Secrets open entries whose digest or topic is keyed.
 	Secrets []entry.Secret
+}
+
+// CanonicalDigest returns what an entry's canonical digest must be to stand for m,
+// or nil if none can. A signature is over exact bytes, so a signed message has none.
+// A digest with no body may itself be the canonical one.
+func (m Message) CanonicalDigest() *[32]byte {
+	switch {
+	case m.Signature != "":
+		return nil
+	case len(m.Body) == 0:
+		return m.Digest
+	}
+	return jcs.Digest(m.Body)
 }
 
 // Verify judges a message by its receipt. A nil receipt gives NotLogged.
@@ -59,6 +73,8 @@ type sighting struct {
 	ledger string
 	// secret is set if the claim is keyed and its secret is in hand.
 	secret *entry.Secret
+	// canonical is set if only the canonical digests agree.
+	canonical bool
 }
 
 func (s *sighting) findSecret(secrets []entry.Secret) {
@@ -82,6 +98,9 @@ func (s *sighting) judge(m Message) Verdict {
 		digest = *m.Digest
 	}
 	if !s.isOf(digest) {
+		if s.canonical = s.isAlike(m); s.canonical {
+			return s.judgeUnsigned(m.Topic, "")
+		}
 		return s.otherBytes(m.Body, bodyInHand)
 	}
 	if !bodyInHand {
@@ -105,6 +124,14 @@ func (s *sighting) judge(m Message) Verdict {
 
 func (s *sighting) isOf(digest [32]byte) bool { return s.stands(s.claim.Digest, digest) }
 
+func (s *sighting) isAlike(m Message) bool {
+	if s.claim.Canonical == nil {
+		return false
+	}
+	digest := m.CanonicalDigest()
+	return digest != nil && s.stands(*s.claim.Canonical, *digest)
+}
+
 // stands reports whether a digest in the claim stands for a plain one.
 func (s *sighting) stands(logged, plain [32]byte) bool {
 	return logged == plain || s.secret != nil && s.claim.Keyed.Digest && logged == s.secret.Digest(plain)
@@ -125,7 +152,7 @@ func (s *sighting) topicConcealed() bool {
 
 // facts returns what is proved once the digests agree.
 func (s *sighting) facts() Verdict {
-	return Verdict{Ledger: s.ledger, Index: s.index, Logged: s.entry.Time, Observer: s.entry.Observer, Topic: s.claim.Topic}
+	return Verdict{Ledger: s.ledger, Index: s.index, Logged: s.entry.Time, Observer: s.entry.Observer, Topic: s.claim.Topic, Canonical: s.canonical}
 }
 
 func (s *sighting) needSecret(v Verdict, what string) Verdict {
@@ -160,6 +187,9 @@ func (s *sighting) judgeUnsigned(arrivedOn, remark string) Verdict {
 		return s.needSecret(v, "topic")
 	default:
 		return OtherBytes.Verdict(fmt.Sprintf("it records these bytes on %s, not on %s", s.claim.Topic, arrivedOn))
+	}
+	if s.canonical {
+		return v.because(LoggedUnsigned, "%s saw the same JSON, written another way, on %s, and nothing proves who sent it%s", v.Observer, v.Topic, remark)
 	}
 	return v.because(LoggedUnsigned, "%s saw these bytes on %s, and nothing proves who sent them%s", v.Observer, v.Topic, remark)
 }

@@ -110,6 +110,9 @@ type Verdict struct {
 	Logged   time.Time `json:"logged,omitzero"`
 	Observer string    `json:"observer,omitzero"`
 	Topic    string    `json:"topic,omitzero"`
+	// Canonical is set if what the observer saw was not these bytes, but JSON with
+	// the same canonical form.
+	Canonical bool `json:"canonical,omitzero"`
 
 	// The signer is set once the signature is proved to be by a registered key,
 	// even if the verdict is that the key was not good.

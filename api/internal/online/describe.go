@@ -13,7 +13,7 @@ import (
 // Describe returns the lookup for a message. A signature that cannot be parsed
 // is left out, as it is from an observer's claim.
 func Describe(m receipt.Message, choice wire.Choice) wire.Lookup {
-	l := wire.Lookup{Digest: (*wire.Digest)(m.Digest), Choice: choice}
+	l := wire.Lookup{Digest: (*wire.Digest)(m.Digest), Canonical: (*wire.Digest)(m.CanonicalDigest()), Choice: choice}
 	if l.Digest == nil {
 		l.Digest = new(wire.Digest(sha256.Sum256(m.Body)))
 	}
@@ -29,6 +29,9 @@ func Describe(m receipt.Message, choice wire.Choice) wire.Lookup {
 	}
 	for _, secret := range m.Secrets {
 		keyed := wire.Keyed{Secret: secret.ID(), Digest: secret.Digest(*l.Digest)}
+		if l.Canonical != nil {
+			keyed.Canonical = new(wire.Digest(secret.Digest(*l.Canonical)))
+		}
 		if l.Topic != "" {
 			keyed.Topic = secret.Topic(l.Topic, math.MaxUint32&^1)
 		}

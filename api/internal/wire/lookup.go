@@ -32,6 +32,7 @@ func (d *Digest) UnmarshalText(text []byte) error {
 // Lookup describes a message whose receipt is wanted.
 type Lookup struct {
 	Digest    *Digest    `json:"digest,omitempty" doc:"SHA-256 of the body, in hexadecimal"`
+	Canonical *Digest    `json:"canonical,omitempty" doc:"SHA-256 of an unsigned JSON body in the form of RFC 8785. It finds a sighting with that canonical digest, if there is none of the body itself"`
 	Signature *Signature `json:"signature,omitempty" doc:"For a signed message: only sightings of this very signature match"`
 	Topic     string     `json:"topic,omitempty" doc:"Required of a sighting of an unsigned message, preferred for a signed one"`
 	Keyed     []Keyed    `json:"keyed,omitempty" maxItems:"1024" doc:"The message as each of the caller's secrets would conceal it"`
@@ -69,6 +70,8 @@ type Keyed struct {
 	Secret entry.SecretID `json:"secret" doc:"The secret's public id"`
 	Digest Digest         `json:"digest" doc:"The keyed digest"`
 	Topic  string         `json:"topic,omitempty" doc:"The topic with every level but the first keyed"`
+
+	Canonical *Digest `json:"canonical,omitempty" doc:"The keyed canonical digest"`
 }
 
 // KeyEvent is one event on the stream of key changes.

@@ -17,6 +17,8 @@ const (
 	Unfit Rank = iota
 	// Elsewhere is a signed message on another topic than the one asked for.
 	Elsewhere
+	// Alike is on the right topic, of other bytes with the same canonical form.
+	Alike
 	// Poor is on the right topic, with a key that was not in good standing.
 	Poor
 	// Fair is a good signature's sighting, where no signature was asked for.
@@ -30,7 +32,8 @@ func (l *Lookup) Rank(e *entry.Entry) Rank {
 	m := e.Message
 	keyed := l.keyedFor(m)
 	plain := l.Digest != nil && m.Digest == *l.Digest
-	if !plain && (keyed == nil || !m.Keyed.Digest || m.Digest != keyed.Digest) || !l.Admits(e) {
+	exact := plain || keyed != nil && m.Keyed.Digest && m.Digest == keyed.Digest
+	if !exact && !l.alike(m, keyed) || !l.Admits(e) {
 		return Unfit
 	}
 	onTopic := l.Topic == "" || m.Topic == l.Topic || keyed != nil && m.Topic == mix(l.Topic, keyed.Topic, m.Keyed.Levels)
@@ -38,6 +41,8 @@ func (l *Lookup) Rank(e *entry.Entry) Rank {
 		switch {
 		case !onTopic:
 			return Unfit
+		case !exact:
+			return Alike
 		case e.Standing == entry.Unsigned:
 			return Best
 		case e.Standing == entry.Good:
@@ -55,6 +60,11 @@ func (l *Lookup) Rank(e *entry.Entry) Rank {
 		return Best
 	}
 	return Poor
+}
+
+func (l *Lookup) alike(m *entry.Message, keyed *Keyed) bool {
+	is := func(d *Digest) bool { return d != nil && *d == *m.Canonical }
+	return l.Signature == nil && m.Canonical != nil && (is(l.Canonical) || keyed != nil && m.Keyed.Digest && is(keyed.Canonical))
 }
 
 func (l *Lookup) keyedFor(m *entry.Message) *Keyed {

@@ -45,6 +45,7 @@ type outcome struct {
 	Source, Sealed, Secret, Difference               string
 	Index, Seq, Under, Logged, Signed                float64
 	Discrepancy                                      present
+	Canonical                                        bool
 	Agreement                                        struct{ Hash string }
 }
 

@@ -21,6 +21,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/internal/jcs"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
@@ -274,6 +275,23 @@ func messageVectors() (all []vector) {
 			v.name, v.message.Body = fmt.Sprintf("%q, resaved %d", text, i), body
 			all = append(all, v)
 		}
+	}
+	const document = `{"b":[0.1,9007199254740992,0],"\u00e9":1e21}`
+	canonical := func(c *entry.Message) { c.Canonical = jcs.Digest([]byte(document)) }
+	for _, lie := range lies[:2] {
+		v := f.sighted("", "", nil, receipt.Message{Body: []byte(document)}, canonical, lie)
+		v.secretFile = frozen("keyed.secret")
+		for body, want := range map[string]string{
+			"\ufeff{\"é\":10E20,\r\n\"b\":[0.10000000000000001,9007199254740992.0,-0]}\r\n": "logged-unsigned",
+			`{"é":1e21,"b":[0.1,9007199254740993,0]}`:                                       "other-bytes",
+			`{"é":1e21,"b":[0.1,9007199254740992,1e-999]}`:                                  "other-bytes",
+			`{"é":1,"é":1e21,"b":[0.1,9007199254740992,0]}`:                                 "other-bytes",
+		} {
+			v.name, v.want, v.message = body, want, receipt.Message{Body: []byte(body)}
+			all = append(all, v)
+		}
+		v.name, v.want, v.message = "a canonical digest", "logged-unsigned", receipt.Message{Digest: jcs.Digest([]byte(document))}
+		all = append(all, v)
 	}
 	return all
 }

@@ -23,6 +23,7 @@ type logCmd struct {
 	Lines     bool     `xor:"form" help:"Log each line, less its LF or CRLF, as a message."`
 	Signature string   `type:"nonempty" xor:"form" placeholder:"FILE" help:"The detached signature of the one file."`
 	Keyring   string   `type:"nonempty" placeholder:"DIR" help:"Conceal digests and topics as this privacy keyring says."`
+	Canonical bool     `help:"Also log the digest of JSON's canonical form, so that a reordered copy finds its receipt."`
 	Each      bool     `help:"Print each message's entry and digest as it is logged, not a summary."`
 	Files     []string `arg:"" name:"file" help:"Files, or - for the standard input."`
 }
@@ -102,7 +103,7 @@ func (c *logCmd) Run(a *app) error {
 
 // newReader checks all that it can before anything is logged.
 func (c *logCmd) newReader(a *app) (r *logReader, err error) {
-	r = &logReader{app: a, lines: c.Lines, signature: c.Signature}
+	r = &logReader{app: a, lines: c.Lines, canonical: c.Canonical, signature: c.Signature}
 	if c.Topic != "" {
 		if r.topic, err = topic.Canonical(c.Topic); err != nil {
 			return nil, fmt.Errorf("--topic: %w", err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/cmd/internal/offline"
+	"github.com/counterfoil/counterfoil/internal/jcs"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/cxl"
@@ -23,8 +24,9 @@ import (
 const (
 	// maxLogLine bounds a message read with --lines.
 	maxLogLine = 128 << 20
-	// logHead is how much of a file is held to see what kind of message it is.
-	logHead = 1 << 20
+	// logHead is how much of a file is held to see what kind of message it is. Any
+	// file that has a canonical form is shorter.
+	logHead = jcs.MaxSize + 1
 	// maxLogWarnings keeps one mistake, made on every line, from filling the screen.
 	maxLogWarnings = 10
 )
@@ -33,6 +35,7 @@ const (
 type logReader struct {
 	app       *app
 	lines     bool
+	canonical bool
 	signature string
 	topic     string // From --topic.
 	fallback  string
@@ -134,6 +137,7 @@ func (r *logReader) readWhole(in io.Reader, path string) (*entry.Message, error)
 		}
 		return r.claim(body, "", path, 0), nil
 	}
+	r.canonicalDigest(head, path, 0) // for the warning
 	hash := sha256.New()
 	size, err := io.Copy(hash, all)
 	return &entry.Message{Digest: [32]byte(hash.Sum(nil)), Size: uint64(size), Seen: time.Now(), Topic: cmp.Or(r.topic, r.fallback)}, err
@@ -156,8 +160,20 @@ func (r *logReader) claim(body []byte, detached, path string, line int) *entry.M
 	default:
 		r.warn(path, line, "a damaged signed message will not verify: "+err.Error())
 	}
-	m.Conversation = cxl.Conversation(payload)
+	m.Conversation, m.Canonical = cxl.Conversation(payload), r.canonicalDigest(body, path, line)
 	return m
+}
+
+func (r *logReader) canonicalDigest(body []byte, path string, line int) *[32]byte {
+	if !r.canonical {
+		return nil
+	}
+	canonical, err := jcs.Transform(body)
+	if err != nil {
+		r.warn(path, line, "it is logged with no canonical digest: "+err.Error())
+		return nil
+	}
+	return new(sha256.Sum256(canonical))
 }
 
 func (r *logReader) warn(path string, line int, warning string) {

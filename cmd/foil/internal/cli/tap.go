@@ -16,6 +16,7 @@ type tapCmd struct {
 	Source  tapSource `embed:""`
 
 	NoSignatureCheck bool `help:"Log signatures without verifying them. A forgery can then hide or invent a gap."`
+	Canonical        bool `help:"Also log the digest of each JSON body's canonical form, so that a reordered copy finds its receipt."`
 
 	Run   tapRunCmd   `cmd:"" default:"1" hidden:""`
 	Check tapCheckCmd `cmd:"" help:"Say what a tap would miss, and what it would disturb."`
@@ -100,6 +101,7 @@ func (*tapRunCmd) Run(a *app, c *tapCmd) error {
 		return errors.New("give --dir DIR, where the tap keeps what the ledger does not have yet")
 	}
 	config.NoSignatureCheck = config.NoSignatureCheck || c.NoSignatureCheck
+	config.Canonical = config.Canonical || c.Canonical
 	if keyring != "" {
 		if config.Keyring, err = privacy.Open(keyring); err != nil {
 			return err

@@ -25,6 +25,7 @@ type tapFile struct {
 	Sources    []tapFileSource `toml:"source"`
 
 	NoSignatureCheck bool `toml:"no_signature_check"`
+	Canonical        bool `toml:"canonical"`
 }
 
 type tapFileSource struct {
@@ -70,7 +71,7 @@ func (a *app) readTapFile(path string) (config tap.Config, keyring string, err e
 		}
 		return filepath.Join(filepath.Dir(path), name)
 	}
-	config.Dir, config.NoSignatureCheck = beside(settings.Dir), settings.NoSignatureCheck
+	config.Dir, config.NoSignatureCheck, config.Canonical = beside(settings.Dir), settings.NoSignatureCheck, settings.Canonical
 	if settings.SpoolLimit != "" {
 		if config.SpoolLimit, err = parseSpoolLimit(settings.SpoolLimit); err != nil {
 			return config, "", file.Errorf("spool_limit", "%v", err)

@@ -1,7 +1,7 @@
 // JSON.parse lets the last duplicate win and rounds large numbers, so two readers
 // could find different values in the same signed bytes. This reader does neither.
 
-import { decodeText, fromChars, toChars } from "./bytes.js";
+import { cleanText, decodeText, fromChars, toChars, utf8 } from "./bytes.js";
 import { Malformed, need } from "./verdict.js";
 /** @import { Bytes } from "./bytes.js" */
 
@@ -115,12 +115,28 @@ function tooDeep(source) {
 /** @param {string} text */
 export const quote = (text) => JSON.stringify(text.slice(0, 120));
 
-/** Returns the RFC 8785 form, except that numbers stay as written. @param {unknown} value @returns {string} */
-export function canonical(value) {
-  if (value instanceof Numeral) return value.digits;
-  if (Array.isArray(value)) return `[${value.map(canonical).join(",")}]`;
+/**
+ * Returns the RFC 8785 form, except that by default numbers stay as written.
+ * @param {unknown} value @param {(written: string) => string} [spell] @returns {string}
+ */
+export function canonical(value, spell = (written) => written) {
+  if (value instanceof Numeral) return spell(value.digits);
+  if (Array.isArray(value)) return `[${value.map((item) => canonical(item, spell)).join(",")}]`;
   if (!(value instanceof Members)) return JSON.stringify(value);
-  return `{${[...value.keys()].sort().map((name) => `${JSON.stringify(name)}:${canonical(value.get(name))}`).join(",")}}`;
+  return `{${[...value.keys()].sort().map((name) => `${JSON.stringify(name)}:${canonical(value.get(name), spell)}`).join(",")}}`;
+}
+
+/** Returns a body's RFC 8785 form. One whose numbers that would round has none. @param {Bytes} body */
+export function canonicalBody(body) {
+  need(body.length <= 4 << 20, "the document is larger than 4 MiB");
+  /** @param {string} number */
+  const significant = (number) => /[1-9](?:\d*[1-9])?/.exec(number.replace(/e.*|\./gi, ""))?.[0];
+  return utf8(canonical(parseJSON(utf8(cleanText(body))), (written) => {
+    const n = Number(written);
+    const spellings = Math.abs(n) < 2 ** 53 ? [n.toExponential(), n.toExponential(16)] : [n.toExponential()];
+    need(Number.isFinite(n) && spellings.map(significant).includes(significant(written)), "canonical JSON rounds a number");
+    return String(n);
+  }));
 }
 
 /**

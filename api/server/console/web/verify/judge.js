@@ -4,6 +4,7 @@
 import { judgeAgreement } from "./agreement.js";
 import { fromHex, sha256, toHex } from "./bytes.js";
 import { unknownKey } from "./entry.js";
+import { canonicalBody } from "./json.js";
 import { parseMessage, signatureHash, signedBy } from "./jws.js";
 import { topicFromWire } from "./names.js";
 import { nearMisses } from "./nearmiss.js";
@@ -63,7 +64,10 @@ export async function verify(message, receipt, trust) {
 
 /** @param {Evidence} e @param {Message} message @param {string | undefined} arrivedOn @returns {Promise<Verdict>} */
 async function judge(e, message, arrivedOn) {
-  if (!(await isOf(e, "digest" in message ? message.digest : await sha256(message.body)))) return explainMismatch(e, message);
+  if (!(await isOf(e, "digest" in message ? message.digest : await sha256(message.body)))) {
+    if (!(await isAlike(e, message))) return explainMismatch(e, message);
+    return judgeUnsigned({ ...e, facts: { ...e.facts, canonical: true } }, arrivedOn, "");
+  }
   if ("digest" in message) return judgeUnsigned(e, arrivedOn, "; no signature can be checked from a digest");
   const signed = await attempt(() => parseMessage(message.body, message.signature));
   if (signed instanceof Malformed) return { ...e.facts, code: "bad-signature", detail: signed.message };
@@ -77,6 +81,15 @@ const standsFor = async ({ claim, secret }, logged, plain) =>
 
 /** @param {Evidence} e @param {Bytes} digest */
 const isOf = (e, digest) => standsFor(e, e.claim.digest, digest);
+
+/** Reports whether the claim's canonical digest stands for an unsigned message. @param {Evidence} e @param {Message} message */
+async function isAlike(e, message) {
+  if (!e.claim.canonical) return false;
+  if ("digest" in message) return standsFor(e, e.claim.canonical, message.digest);
+  if (message.signature) return false;
+  const form = await attempt(() => canonicalBody(message.body));
+  return !(form instanceof Malformed) && standsFor(e, e.claim.canonical, await sha256(form));
+}
 
 /** @param {Evidence} e @param {string} topic */
 const isOn = async ({ claim, secret }, topic) =>
@@ -117,7 +130,8 @@ async function judgeUnsigned(e, arrivedOn, remark) {
     facts.secret = e.claim.keyed?.secret;
     remark += `; part of the topic is keyed with secret ${facts.secret}`;
   }
-  return { ...facts, code: "logged-unsigned", detail: `${facts.observer} saw these bytes on ${facts.topic}, and nothing proves who sent them${remark}` };
+  const [what, it] = facts.canonical ? ["the same JSON, written another way,", "it"] : ["these bytes", "them"];
+  return { ...facts, code: "logged-unsigned", detail: `${facts.observer} saw ${what} on ${facts.topic}, and nothing proves who sent ${it}${remark}` };
 }
 
 /** @param {Evidence} e @param {SignedMessage} m @param {string | undefined} arrivedOn @returns {Promise<Verdict>} */

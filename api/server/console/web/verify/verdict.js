@@ -35,6 +35,7 @@ export const words = {
  * @property {number} [logged]
  * @property {string} [observer]
  * @property {string} [topic]
+ * @property {boolean} [canonical] Set if the observer saw other bytes with the same canonical form.
  * @property {string} [subject]
  * @property {string} [key]
  * @property {number} [signed] By the signer's own clock.
