@@ -91,6 +91,8 @@ func (a *app) ProcessProposal(_ context.Context, req *abci.RequestProcessProposa
 	status := abci.ResponseProcessProposal_ACCEPT
 	switch {
 	case len(req.Txs) > maxBlockTxs:
+		a.node.logger.Warn("voting against a block with too many transactions; its proposer is faulty",
+			"height", req.Height, "proposer", fmt.Sprintf("%X", req.ProposerAddress))
 		status = abci.ResponseProcessProposal_REJECT
 	case a.refused[string(req.Hash)] || a.node.signer.LastSigned(req.Hash):
 	case len(req.Txs) > 0 && time.Since(req.Time) > maxStaleness:

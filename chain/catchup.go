@@ -49,7 +49,7 @@ func (n *Node) catchUp(ctx context.Context, peer string, beyond int64) error {
 		}
 		goal = next
 	}
-	if err := goal.Install(n.at.consensus(), n.genesis(), n.logger); err != nil {
+	if err := goal.Install(n.cfg.disk, n.at.consensus(), n.genesis(), n.logger); err != nil {
 		return err
 	}
 	if err := n.moveTo(position{height: goal.Height()}); err != nil {

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/internal/search"
 	"github.com/counterfoil/counterfoil/chain/internal/store"
@@ -100,8 +102,8 @@ func Init(dir string, trust *receipt.Trust) error {
 }
 
 // openLog never makes a log: a mistyped path must not start a second history.
-func (l layout) openLog(logger *slog.Logger) (*store.Store, error) {
-	log, err := store.Open(l.log(), logger)
+func (l layout) openLog(on vfs.FS, logger *slog.Logger) (*store.Store, error) {
+	log, err := store.OpenOn(on, l.log(), logger)
 	if err == nil && log.Head().Size == 0 {
 		err = errors.Join(store.ErrMissing, log.Close())
 	}
@@ -127,7 +129,7 @@ func checkLedger(dir string, log *store.Store, trust *receipt.Trust) error {
 func Reindex(dir string) error {
 	at := layout(dir)
 	return at.locked(func() (err error) {
-		log, err := at.openLog(silent)
+		log, err := at.openLog(vfs.Default, silent)
 		if err != nil {
 			return err
 		}
@@ -135,7 +137,7 @@ func Reindex(dir string) error {
 		if err := os.RemoveAll(at.index()); err != nil {
 			return err
 		}
-		index, err := search.Open(at.index(), log, silent)
+		index, err := search.Open(vfs.Default, at.index(), log, silent)
 		if err != nil {
 			return err
 		}

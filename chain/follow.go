@@ -1,14 +1,15 @@
 package chain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"time"
 
+	abci "github.com/cometbft/cometbft/abci/types"
 	"github.com/cometbft/cometbft/p2p"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -22,19 +23,29 @@ const (
 	stall  = 2 * time.Second
 )
 
+// watch halts the node if consensus cannot go on.
+func (n *Node) watch(ctx context.Context) error {
+	for ; ctx.Err() == nil; pause(ctx, heartbeat/10) {
+		if running := n.engine.Load(); running != nil && running.Err() != nil {
+			return n.withRemedy(running.Err())
+		}
+	}
+	return nil
+}
+
+func (n *Node) withRemedy(err error) error {
+	if errors.Is(err, engine.ErrDamaged) {
+		return fmt.Errorf("%w; remove %s and start the node again, which loses no entry", err, n.at.consensus())
+	}
+	return err
+}
+
 // follow keeps the node in consensus, and has it catch up whenever it is too far
 // behind for that. It alone starts and stops the engine while the node runs.
 func (n *Node) follow(ctx context.Context) error {
 	complaints := map[string]string{}
 	height, moved := int64(adrift), time.Now()
 	for ; ctx.Err() == nil; pause(ctx, heartbeat/10) {
-		if running := n.engine.Load(); running != nil {
-			select {
-			case <-running.Done():
-				return running.Err()
-			default:
-			}
-		}
 		// Consensus asks for each vote once. Started again, it replays this height and
 		// so casts the votes that were refused meanwhile, which the others may be waiting for.
 		if n.findSilence() {
@@ -55,20 +66,34 @@ func (n *Node) follow(ctx context.Context) error {
 			if r.Height <= beyond+1 {
 				continue
 			}
-			err := n.catchUp(ctx, peer, beyond)
+			err := n.giveTurn(ctx, peer, beyond, longestTurn)
 			if err == nil || ctx.Err() != nil {
 				break
 			}
 			if _, theirs := errors.AsType[peerError](err); !theirs {
 				return fmt.Errorf("catching up from %s: %w", peer, err)
 			}
-			if complaints[peer] != err.Error() {
+			if complaints[peer] != err.Error() && !errors.Is(err, errTurnOver) {
 				complaints[peer] = err.Error()
 				n.logger.Warn("cannot catch up from a node", "peer", peer, "error", err)
 			}
 		}
 	}
 	return nil
+}
+
+// longestTurn is how long a node catches up from one peer before it asks the next. A
+// peer that told the truth just slowly enough could otherwise keep it behind for ever.
+// It has room for the slowest answers that make one whole write, and what was
+// committed in it stays.
+const longestTurn = 6 * answerWithin
+
+var errTurnOver error = peerError{errors.New("its turn is over")}
+
+func (n *Node) giveTurn(ctx context.Context, peer string, beyond int64, turn time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, turn, errTurnOver)
+	defer cancel()
+	return n.catchUp(ctx, peer, beyond)
 }
 
 func anyBeyond(peers map[string]report, height int64) bool {
@@ -87,23 +112,48 @@ func (n *Node) genesis() engine.Genesis {
 // startEngineIfAble leaves a node that has nothing to resume from to catch up.
 func (n *Node) startEngineIfAble() error {
 	height := positionOf(n.log.Head()).height
-	if _, err := os.Stat(n.at.consensus()); height == adrift || height > 0 && errors.Is(err, fs.ErrNotExist) {
+	_, err := n.cfg.disk.Stat(n.at.consensus())
+	switch e := n.era.Load(); {
+	case height == adrift:
 		return nil
+	case height == 0 || !errors.Is(err, fs.ErrNotExist):
+		return n.startEngine()
+	case e.self.Validator && len(e.roster().Validators()) == 1 && n.Trust() == e.trust:
+		return n.resumeAlone(e.roster(), height)
 	}
-	if err := n.startEngine(); err != nil {
-		return fmt.Errorf("%w; if other nodes are running, remove %s and this one will catch up from them", err, n.at.consensus())
-	}
+	n.logger.Warn("the recent blocks are missing; this node will catch up from another")
 	return nil
 }
 
-func (n *Node) startEngine() error {
+// resumeAlone starts consensus afresh for a sole validator that has lost its blocks.
+// The store vouches that the log has every entry that the validator signed for.
+func (n *Node) resumeAlone(roster entry.Roster, height int64) error {
+	landing, err := engine.SoleLanding(n.genesis(), roster, n.signer, height, n.log.Head().Root)
+	if err != nil {
+		return err
+	}
+	n.logger.Warn("the recent blocks are missing; this node is the only validator, and goes on from its log", "height", landing.Height())
+	// A crash after this leaves the blocks missing still, or damaged.
+	if err := n.moveTo(position{height: landing.Height()}); err != nil {
+		return err
+	}
+	if err := landing.Install(n.cfg.disk, n.at.consensus(), n.genesis(), n.logger); err != nil {
+		return err
+	}
+	return n.startEngine()
+}
+
+func (n *Node) startEngine() error { return n.startEngineFor(newApp(n)) }
+
+func (n *Node) startEngineFor(app abci.Application) error {
 	running, err := engine.Start(engine.Config{
-		Dir: n.at.consensus(), Genesis: n.genesis(), App: newApp(n), Signer: n.signer,
+		Disk: n.cfg.disk, Dir: n.at.consensus(), Genesis: n.genesis(), App: app, Signer: n.signer,
 		Wake: n.wake, Attach: n.attach, Reachable: n.reachable,
 		ProposeTimeout: n.cfg.ProposeTimeout, VoteTimeout: n.cfg.VoteTimeout, Logger: n.logger,
 	})
 	if err != nil {
-		return err
+		// If replaying a block has halted the node, that is the cause.
+		return cmp.Or(context.Cause(n.ctx), n.withRemedy(err))
 	}
 	n.engine.Store(running)
 	n.admitPeers()

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cometbft/cometbft/p2p"
 
 	"github.com/counterfoil/counterfoil/chain/internal/cosign"
@@ -60,6 +61,8 @@ type Config struct {
 
 	// intercept lets a test stand between consensus and the network.
 	intercept func(p2p.Reactor) p2p.Reactor
+	// disk holds the log, the index, the blocks and the record of votes.
+	disk vfs.FS
 }
 
 func (c Config) withDefaults() Config {
@@ -68,6 +71,7 @@ func (c Config) withDefaults() Config {
 	c.VoteTimeout = cmp.Or(c.VoteTimeout, 50*time.Millisecond)
 	c.KeepBlocks = max(cmp.Or(c.KeepBlocks, 256), leastBlocks)
 	c.Logger = cmp.Or(c.Logger, silent)
+	c.disk = cmp.Or(c.disk, vfs.Default)
 	return c
 }
 
@@ -101,8 +105,10 @@ type Node struct {
 
 	reports reports
 	fetcher fetcher
-	hearing *hearing
-	wake    chan struct{}
+	// confirmedIn is how long each validator last took over a schedule. It is follow's own.
+	confirmedIn map[string]time.Duration
+	hearing     *hearing
+	wake        chan struct{}
 
 	ctx     context.Context
 	halt    context.CancelCauseFunc
@@ -123,6 +129,7 @@ func Start(cfg Config) (*Node, error) {
 		n.halt(err)
 		return nil, errors.Join(err, n.release())
 	}
+	n.spawn(n.watch)
 	n.spawn(n.follow)
 	n.spawn(n.tick)
 	n.spawn(n.index.Mend)
@@ -134,7 +141,7 @@ func newNode(cfg Config) *Node {
 	cfg = cfg.withDefaults()
 	n := &Node{
 		cfg: cfg, at: layout(cfg.Dir), logger: cfg.Logger, pool: pool.New(),
-		wake: make(chan struct{}, 1), done: make(chan struct{}),
+		confirmedIn: map[string]time.Duration{}, wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	n.ctx, n.halt = context.WithCancelCause(context.Background())
 	return n
@@ -149,18 +156,18 @@ func (n *Node) open() (err error) {
 		return err
 	}
 	n.closers = append(n.closers, unlock)
-	if n.log, err = n.at.openLog(n.logger); err != nil {
+	if n.log, err = n.at.openLog(n.cfg.disk, n.logger); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.log.Close)
 	if err := errors.Join(checkLedger(n.cfg.Dir, n.log, n.cfg.Trust), os.RemoveAll(n.at.scratch())); err != nil {
 		return err
 	}
-	if n.index, err = search.Open(n.at.index(), n.log, n.logger); err != nil {
+	if n.index, err = search.Open(n.cfg.disk, n.at.index(), n.log, n.logger); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.index.Close)
-	if n.signer, err = engine.OpenSigner(n.keys.consensus, n.at.signed()); err != nil {
+	if n.signer, err = engine.OpenSigner(n.cfg.disk, n.keys.consensus, n.at.signed()); err != nil {
 		return err
 	}
 	n.mesh = mesh.New(mesh.Config{
@@ -200,7 +207,7 @@ func (n *Node) finish() {
 		n.err = cause
 	}
 	n.tasks.Wait()
-	n.err = errors.Join(n.err, n.release())
+	n.err = cmp.Or(n.err, n.release()) // What fails after a halt would only bury its cause.
 	close(n.done)
 }
 

@@ -8,14 +8,17 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 	abci "github.com/cometbft/cometbft/abci/types"
 	cmtconfig "github.com/cometbft/cometbft/config"
 	"github.com/cometbft/cometbft/consensus"
@@ -29,11 +32,14 @@ import (
 	"github.com/cometbft/cometbft/types"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/chain/internal/fuse"
 	"github.com/counterfoil/counterfoil/chain/internal/quiet"
 )
 
 // Config describes one run of consensus.
 type Config struct {
+	// Disk holds the database in Dir. CometBFT opens its write-ahead log there itself.
+	Disk    vfs.FS
 	Dir     string
 	Genesis Genesis
 	App     abci.Application
@@ -62,22 +68,24 @@ type Engine struct {
 	schedules schedules
 	deciding  atomic.Pointer[types.ValidatorSet]
 	failure   atomic.Pointer[error]
-	done      chan struct{}
 }
+
+// ErrDamaged means that the engine's directory is of no more use, and must be replaced.
+var ErrDamaged = errors.New("the recent blocks are damaged, or do not fit the log")
 
 // Start replays the blocks that the application lacks, and joins consensus.
 func Start(cfg Config) (_ *Engine, err error) {
-	e := &Engine{cfg: cfg, settings: consensusSettings(cfg), done: make(chan struct{})}
-	if e.db, err = openDB(filepath.Join(cfg.Dir, dbName), cfg.Logger); err != nil {
+	e := &Engine{cfg: cfg, settings: consensusSettings(cfg)}
+	if e.db, err = openDB(cfg.Disk, filepath.Join(cfg.Dir, dbName), cfg.Logger); err != nil {
 		return nil, err
 	}
 	defer func() {
 		// CometBFT panics when its stores disagree with each other or the application.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("starting consensus: %v", cause)
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
 		}
-		if err != nil {
-			err = errors.Join(err, e.Stop())
+		if err = cmp.Or(e.Err(), err); err != nil {
+			err = cmp.Or(err, e.Stop())
 		}
 	}()
 	e.blocks, e.states = openStores(e.db)
@@ -97,11 +105,11 @@ func (e *Engine) start(logger log.Logger) error {
 		return err
 	}
 	state, err := e.handshake(app, logger)
-	if err != nil {
-		return err
+	if err != nil || e.Err() != nil {
+		return fmt.Errorf("%w: %v", ErrDamaged, err)
 	}
 	if err := prepareWAL(e.settings.WalFile(), state.LastBlockHeight, e.cfg.Signer); err != nil {
-		return fmt.Errorf("the consensus write-ahead log: %w", err)
+		return fuse.Failure(walWords, err)
 	}
 	e.schedules.note(state.LastBlockHeight-1, state.LastValidators, state.Validators)
 	e.entered(state)
@@ -111,19 +119,12 @@ func (e *Engine) start(logger log.Logger) error {
 		sm.BlockExecutorWithBlockTimeTolerance(e.settings.BlockTimeTolerance))
 	machine := consensus.NewState(e.settings, state, executor, e.blocks, waker(e.cfg.Wake), evidence)
 	machine.SetLogger(logger)
-	machine.SetPrivValidator(e.cfg.Signer)
+	machine.SetPrivValidator(voter{e.cfg.Signer, e})
 	reactor := consensus.NewReactor(machine, false)
 	reactor.SetLogger(logger)
 	reactor.SetEventBus(events)
 	e.cfg.Attach(&thriftyReactor{Reactor: reactor, holdOff: e.cfg.ProposeTimeout / 2, pause: 2 * e.settings.PeerGossipSleepDuration})
-	if err := e.run(reactor); err != nil {
-		return err
-	}
-	go func() {
-		machine.Wait()
-		close(e.done)
-	}()
-	return nil
+	return e.run(reactor)
 }
 
 func (e *Engine) run(s service.Service) error {
@@ -148,22 +149,30 @@ func (e *Engine) handshake(app proxy.AppConns, logger log.Logger) (sm.State, err
 	return e.states.Load()
 }
 
-// noteFailure keeps the cause of a panic, which CometBFT reports only to its log.
+// noteFailure keeps what CometBFT reports only to its log: the cause of a panic, and
+// a failed write of the write-ahead log, after which it would go on without voting.
 func (e *Engine) noteFailure(msg string, keyvals []any) {
+	for _, value := range keyvals {
+		err, _ := value.(error)
+		if cause, ok := errors.AsType[*fs.PathError](err); ok {
+			e.fail(fuse.Failure(walWords, cause))
+		}
+	}
 	if msg == "CONSENSUS FAILURE!!!" && len(keyvals) > 1 {
-		e.failure.Store(new(fmt.Errorf("consensus stopped: %v", keyvals[1])))
+		e.fail(fmt.Errorf("consensus stopped: %v; check the disk, then start the node again", keyvals[1]))
 	}
 }
 
-// Done is closed when consensus has ended, by Stop or by failing.
-func (e *Engine) Done() <-chan struct{} { return e.done }
+func (e *Engine) fail(err error) { e.failure.CompareAndSwap(nil, &err) }
 
-// Err returns why consensus ended by itself.
+// Err returns why consensus cannot go on, or nil while it can. It then signs nothing
+// more, and must be stopped.
 func (e *Engine) Err() error {
+	var failure error
 	if err := e.failure.Load(); err != nil {
-		return *err
+		failure = *err
 	}
-	return errors.New("consensus stopped")
+	return cmp.Or(e.db.Err(), e.cfg.Signer.Err(), failure)
 }
 
 // Stop waits for the block in hand and ends consensus.
@@ -187,7 +196,7 @@ func (e *Engine) Deciding(key entry.NodeKey) bool {
 
 // Copy writes into dir, which must not exist, what Start needs to resume.
 func (e *Engine) Copy(dir string) error {
-	return e.db.use(func(p *pebble.DB) error {
+	return e.db.change(func(p *pebble.DB) error {
 		return p.Checkpoint(filepath.Join(dir, dbName), pebble.WithFlushedWAL())
 	})
 }

@@ -6,15 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cometbft/cometbft/crypto/merkle"
 	cmtproto "github.com/cometbft/cometbft/proto/tendermint/types"
 	sm "github.com/cometbft/cometbft/state"
 	"github.com/cometbft/cometbft/types"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
-	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/chain/internal/fuse"
 )
 
 // A Landing is where a node that has replayed the log rejoins consensus: two
@@ -45,6 +47,32 @@ func (e *Engine) Landing() (*Landing, error) {
 		last:      &types.LightBlock{SignedHeader: &types.SignedHeader{Header: &last.Header, Commit: lastCommit}, ValidatorSet: lastValidators},
 		next:      &types.LightBlock{SignedHeader: &types.SignedHeader{Header: &next.Header, Commit: nextCommit}, ValidatorSet: state.LastValidators},
 		following: state.Validators,
+	}, nil
+}
+
+// SoleLanding returns a landing for the only validator of a ledger, which has nobody
+// to ask for one and needs nobody's word. It goes on from the log with this root, at
+// a height far beyond any that it can have signed, so followers catch up from the log.
+func SoleLanding(genesis Genesis, roster entry.Roster, signer *Signer, height int64, root [32]byte) (*Landing, error) {
+	const leap = 1 << 20
+	nothing := merkle.HashFromByteSlices(nil)
+	id := types.BlockID{Hash: root[:], PartSetHeader: types.PartSetHeader{Total: 1, Hash: nothing}}
+	vote := &types.Vote{
+		Type: cmtproto.PrecommitType, Height: max(height, signer.last.Height) + leap, BlockID: id,
+		Timestamp: time.Now().UTC(), ValidatorAddress: signer.key.PubKey().Address(),
+	}
+	var err error
+	if vote.Signature, err = signer.key.Sign(types.VoteSignBytes(genesis.ChainID, vote.ToProto())); err != nil {
+		return nil, err
+	}
+	block := func(header types.Header, commit *types.Commit) *types.LightBlock {
+		return &types.LightBlock{SignedHeader: &types.SignedHeader{Header: &header, Commit: commit}, ValidatorSet: validatorSet(roster)}
+	}
+	return &Landing{
+		last: block(types.Header{Height: vote.Height, Time: vote.Timestamp.Add(-time.Millisecond)},
+			&types.Commit{Height: vote.Height, BlockID: id, Signatures: []types.CommitSig{vote.CommitSig()}}),
+		next:      block(types.Header{Height: vote.Height + 1, LastBlockID: id, AppHash: root[:], LastResultsHash: nothing}, nil),
+		following: validatorSet(roster),
 	}, nil
 }
 
@@ -119,15 +147,17 @@ func (l *Landing) checkLinks(chainID string) error {
 // Install replaces a stopped engine's directory with the state at the landing.
 // A crash may leave it half written, so the caller records that the node has
 // caught up only afterwards.
-func (l *Landing) Install(dir string, genesis Genesis, logger *slog.Logger) (err error) {
-	if err := os.RemoveAll(dir); err != nil {
+func (l *Landing) Install(disk vfs.FS, dir string, genesis Genesis, logger *slog.Logger) (err error) {
+	if err := disk.RemoveAll(dir); err != nil {
 		return err
 	}
-	d, err := openDB(filepath.Join(dir, dbName), logger)
+	d, err := openDB(disk, filepath.Join(dir, dbName), logger)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.Close(), disk.SyncDir(dir), disk.SyncDir(filepath.Dir(dir))) }()
+	defer func() {
+		err = errors.Join(err, d.Close(), fuse.SyncDir(disk, dir), fuse.SyncDir(disk, filepath.Dir(dir)))
+	}()
 
 	state, err := sm.MakeGenesisState(genesis.document())
 	if err != nil {

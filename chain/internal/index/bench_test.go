@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // keyOf scatters entries' keys as digests would.
@@ -14,7 +16,7 @@ func keyOf(index uint64) uint64 {
 }
 
 func fill(b *testing.B, total uint64) *Index {
-	x, err := Open(b.TempDir())
+	x, err := Open(vfs.Default, b.TempDir())
 	must(b, err)
 	b.Cleanup(func() { must(b, x.Close()) })
 	records := make([]Record, 4000)

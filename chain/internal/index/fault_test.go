@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/counterfoil/counterfoil/chain/internal/faultfs"
+	"github.com/counterfoil/counterfoil/internal/faultfs"
 )
 
 // workload flushes, merges on two tiers, resets and closes. Lookups must be

@@ -81,8 +81,8 @@ type Index struct {
 }
 
 // Open opens the index in dir, or makes an empty one.
-func Open(dir string) (*Index, error) {
-	return open(vfs.Default, dir, standardShape)
+func Open(disk vfs.FS, dir string) (*Index, error) {
+	return open(disk, dir, standardShape)
 }
 
 func open(disk vfs.FS, dir string, s shape) (*Index, error) {

@@ -15,7 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
-	"github.com/counterfoil/counterfoil/chain/internal/faultfs"
+	"github.com/counterfoil/counterfoil/internal/faultfs"
 )
 
 const testDir = "/"

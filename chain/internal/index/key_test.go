@@ -1,11 +1,15 @@
 package index
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
 
 func TestKeysLastAndAreTheIndexesOwn(t *testing.T) {
 	value, dir := []byte("a digest"), t.TempDir()
 	keyIn := func(dir string, change func(*Index) error) uint64 {
-		x, err := Open(dir)
+		x, err := Open(vfs.Default, dir)
 		must(t, err)
 		must(t, change(x))
 		must(t, x.Close())

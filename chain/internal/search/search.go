@@ -13,10 +13,10 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
-	"os"
 	"sync"
 	"sync/atomic"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -146,14 +146,20 @@ func (x *Index) holder(id pki.KeyID) (string, error) {
 const knownHolders = 1 << 15
 
 // Open opens the index in dir, and adds what a crash or damage has taken from it.
-func Open(dir string, log *store.Store, logger *slog.Logger) (*Index, error) {
-	runs, err := index.Open(dir)
+func Open(disk vfs.FS, dir string, log *store.Store, logger *slog.Logger) (*Index, error) {
+	x, err := open(disk, dir, log, logger)
+	// A merge may meet the damage while the index is being brought level.
 	if errors.Is(err, index.ErrDamaged) {
 		logger.Warn("the index is damaged or of an older layout; rebuilding it", "error", err)
-		if err = os.RemoveAll(dir); err == nil {
-			runs, err = index.Open(dir)
+		if err = disk.RemoveAll(dir); err == nil {
+			return open(disk, dir, log, logger)
 		}
 	}
+	return x, err
+}
+
+func open(disk vfs.FS, dir string, log *store.Store, logger *slog.Logger) (*Index, error) {
+	runs, err := index.Open(disk, dir)
 	if err != nil {
 		return nil, err
 	}

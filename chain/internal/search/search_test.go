@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/internal/store"
 )
@@ -42,7 +44,7 @@ type shelf struct {
 func newShelf(t testing.TB) *shelf {
 	log := must(store.Create(filepath.Join(t.TempDir(), "log"), silent))
 	s := &shelf{dir: t.TempDir()}
-	s.Index = must(Open(s.dir, log, silent))
+	s.Index = must(Open(vfs.Default, s.dir, log, silent))
 	t.Cleanup(func() { must(0, errors.Join(s.Close(), log.Close())) })
 	return s
 }
@@ -51,7 +53,7 @@ func newShelf(t testing.TB) *shelf {
 func (s *shelf) reopen(between func()) {
 	must(0, s.Close())
 	between()
-	s.Index = must(Open(s.dir, s.log, silent))
+	s.Index = must(Open(vfs.Default, s.dir, s.log, silent))
 }
 
 func (s *shelf) size() uint64 { return s.log.Head().Size }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/counterfoil/counterfoil/chain/internal/faultfs"
+	"github.com/counterfoil/counterfoil/internal/faultfs"
 	"github.com/counterfoil/counterfoil/internal/testneed"
 )
 
@@ -189,7 +190,7 @@ func TestSyncsOfACommit(t *testing.T) {
 		return true
 	}
 	s := created(t, disk)
-	for _, c := range []struct{ entries, syncs int }{{0, 0}, {1, 1}, {254, 1}, {1, 2}, {2000, 2}} {
+	for _, c := range []struct{ entries, syncs int }{{0, 0}, {1, 2}, {254, 2}, {1, 3}, {2000, 3}} {
 		syncs.Store(0)
 		commit(t, s, testEntries(0, c.entries)...)
 		if got := syncs.Load(); got != int64(c.syncs) {
@@ -350,4 +351,45 @@ func TestDamageInsideTheWriteAheadLog(t *testing.T) {
 	log := newest(t, disk, ".log")
 	check(t, disk.Edit(testDir+"/"+stateDir+"/"+log, func(b []byte) []byte { b[5000] ^= 1; return b }))
 	wantError(t, inspect(disk, m), ErrDamaged)
+}
+
+// Pebble alone takes each of these for a power cut, and opens at an earlier commit.
+func TestLosingTheNewestCommitsIsNoticed(t *testing.T) {
+	disk := faultfs.New()
+	s := created(t, disk)
+	m := model{entries: testEntries(0, 3)}
+	for _, e := range m.entries {
+		commit(t, s, e)
+	}
+	log, reach := testDir+"/"+stateDir+"/"+newest(t, disk, ".log"), testDir+"/"+reachFile
+	for name, harm := range map[string]func(*faultfs.FS) error{
+		"removed": func(f *faultfs.FS) error { return f.Remove(log) },
+		"emptied": func(f *faultfs.FS) error { return f.Edit(log, func([]byte) []byte { return nil }) },
+		"cut":     func(f *faultfs.FS) error { return f.Edit(log, func(b []byte) []byte { return b[:len(b)-20] }) },
+		"flipped": func(f *faultfs.FS) error { return f.Edit(log, func(b []byte) []byte { b[len(b)-20] ^= 1; return b }) },
+	} {
+		damaged := disk.Crash(0, 0)
+		check(t, harm(damaged))
+		for range 2 { // The first refusal must not spend the evidence.
+			if _, err := open(damaged, testDir, nil); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "of the 3 entries") {
+				t.Fatalf("write-ahead log %s: %v", name, err)
+			}
+		}
+	}
+	for offset := range reachBytes {
+		damaged := disk.Crash(0, 0)
+		check(t, damaged.Edit(reach, func(b []byte) []byte { b[offset] ^= 0x10; return b }))
+		s, err := open(damaged, testDir, nil)
+		check(t, err)
+		if size := s.Head().Size; s.Close() != nil || size != 3 {
+			t.Errorf("with byte %d of the witness changed, the log has %d entries", offset, size)
+		}
+	}
+}
+
+func TestAFrameCannotClaimMoreThanABundle(t *testing.T) {
+	frame := binary.AppendUvarint([]byte{codecSnappy, 0, 0, 0, 5}, bundleWidth*(2+MaxEntrySize)+1)
+	if _, err := decodeFrame(frame); err == nil || !strings.Contains(err.Error(), "that size") {
+		t.Error(err)
+	}
 }

@@ -17,6 +17,7 @@ const (
 
 	formatFile  = "FORMAT"
 	entriesFile = "entries"
+	reachFile   = "reach"
 	stateDir    = "state"
 	backupDir   = "backup.tmp"
 )
@@ -123,6 +124,10 @@ func appendFrame(dst, data []byte) []byte {
 func decodeFrame(frame []byte) ([]byte, error) {
 	if frame[0] != codecSnappy {
 		return nil, errors.New("unknown codec")
+	}
+	// The checksum is no defence in another member's backup, and ten bytes can claim 4 GiB.
+	if size, err := snappy.DecodedLen(frame[frameHeader:]); err != nil || size > bundleWidth*(2+MaxEntrySize) {
+		return nil, errors.New("no bundle has that size")
 	}
 	return snappy.Decode(nil, frame[frameHeader:])
 }

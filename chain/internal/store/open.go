@@ -14,6 +14,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/counterfoil/counterfoil/chain/internal/fuse"
 )
 
 // Memory that one store may hold, apart from an open transaction.
@@ -74,21 +76,13 @@ func writeFormat(disk vfs.FS, dir string) error {
 		return err
 	}
 	_, err = fmt.Fprintf(f, formatLine, formatVersion)
-	if err := errors.Join(err, f.Sync(), f.Close(), syncDir(disk, dir)); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close(), fuse.SyncDir(disk, dir)); err != nil {
 		return err
 	}
 	if err := disk.Rename(path+".new", path); err != nil {
 		return err
 	}
-	return errors.Join(syncDir(disk, dir), syncDir(disk, disk.PathDir(dir)))
-}
-
-func syncDir(disk vfs.FS, dir string) error {
-	d, err := disk.OpenDir(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
+	return errors.Join(fuse.SyncDir(disk, dir), fuse.SyncDir(disk, disk.PathDir(dir)))
 }
 
 func open(disk vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
@@ -140,7 +134,7 @@ func checkFiles(disk vfs.FS, dir string) error {
 func newStore(disk vfs.FS, dir string) *Store {
 	records, _ := lru.New[uint64, *record](recordCacheSize) // it fails only for a size below one
 	return &Store{
-		dir: dir, fs: disk, fuse: &fuse{FS: disk, dir: dir},
+		dir: dir, fs: disk, fuse: fuse.New(disk, "the ledger's data in "+dir),
 		bundles: newBundleCache(bundleCacheBytes), records: records,
 		versions: make(map[*version]struct{}),
 	}
@@ -189,7 +183,7 @@ func (s *Store) openDatabase(options *pebble.Options) (err error) {
 	return s.damaged("%v", err)
 }
 
-func databaseOptions(disk *fuse, logger *slog.Logger) *pebble.Options {
+func databaseOptions(disk *fuse.FS, logger *slog.Logger) *pebble.Options {
 	log := databaseLogger{logger, disk}
 	options := &pebble.Options{
 		FS:     disk,
@@ -216,6 +210,9 @@ func databaseOptions(disk *fuse, logger *slog.Logger) *pebble.Options {
 func (s *Store) load() error {
 	head, end, err := s.loadHead()
 	if err != nil {
+		return err
+	}
+	if err := s.checkReach(head.Size); err != nil {
 		return err
 	}
 	info, err := s.entries.Stat()
@@ -284,7 +281,7 @@ func (s *Store) loadTail(t *tree) error {
 // databaseLogger passes on what Pebble has to say.
 type databaseLogger struct {
 	logger *slog.Logger
-	fuse   *fuse
+	fuse   *fuse.FS
 }
 
 func (l databaseLogger) Infof(format string, args ...any) {

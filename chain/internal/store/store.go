@@ -5,6 +5,7 @@
 //
 //	FORMAT    the version of this layout
 //	entries   full bundles of 256 entries, compressed, end to end
+//	reach     the size that the log is known to have reached
 //	state/    a Pebble database with everything else
 //
 // The database alone says what is committed: bytes of the entries file that it
@@ -25,6 +26,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/counterfoil/counterfoil/chain/internal/fuse"
 )
 
 // MaxEntrySize is the most that a bundle's two-byte length can express.
@@ -49,10 +52,11 @@ type Head struct {
 type Store struct {
 	dir     string
 	fs      vfs.FS
-	fuse    *fuse
+	fuse    *fuse.FS
 	lock    *pebble.Lock
 	db      *pebble.DB
 	entries vfs.File
+	reach   vfs.File // nil if the store is only inspected
 
 	bundles *bundleCache
 	records *lru.Cache[uint64, *record]
@@ -92,6 +96,11 @@ func Open(dir string, logger *slog.Logger) (*Store, error) {
 	return open(vfs.Default, dir, logger)
 }
 
+// OpenOn is like Open on any file system.
+func OpenOn(disk vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
+	return open(disk, dir, logger)
+}
+
 // Close releases the store's files. Whatever still uses it gets ErrClosed.
 func (s *Store) Close() error {
 	s.life.Lock()
@@ -107,6 +116,9 @@ func (s *Store) Close() error {
 	}
 	clear(s.versions)
 	s.mu.Unlock()
+	if s.reach != nil {
+		errs = append(errs, s.reach.Close())
+	}
 	return errors.Join(append(errs, s.entries.Close(), s.db.Close(), s.lock.Close(), s.fuse.Err())...)
 }
 

@@ -199,6 +199,12 @@ func (t *Txn) Commit(meta []byte) error {
 		if err := t.writeBatch(head); err != nil {
 			return err
 		}
+		// A crash before this leaves a commit that nobody has heard of.
+		if head.Size > t.state.version.size {
+			if err := s.saveReach(head.Size); err != nil {
+				return err
+			}
+		}
 		first := t.state.version.size / bundleWidth
 		for i, b := range t.filled {
 			s.records.Add(first+uint64(i), b.record)

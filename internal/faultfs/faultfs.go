@@ -8,6 +8,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -36,6 +38,8 @@ type FS struct {
 	// Hook, if set before use, runs before each step, and may block it.
 	// If it returns false, the step silently does nothing.
 	Hook func(op, name string) bool
+	// Full, while set, lets no file be made or grow. All else works.
+	Full atomic.Bool
 
 	mu    sync.Mutex
 	fault Fault
@@ -116,6 +120,9 @@ func (f *FS) step(op, name string, do, doHalf func() error) error {
 }
 
 func (f *FS) open(name string, open func() (vfs.File, error)) (vfs.File, error) {
+	if _, err := f.Stat(name); err != nil && f.Full.Load() {
+		return nil, syscall.ENOSPC
+	}
 	var opened vfs.File
 	err := f.step("create", name, func() (err error) {
 		opened, err = open()
@@ -181,9 +188,17 @@ func (f *file) write(p []byte, write func([]byte) (int, error)) (n int, err erro
 	return n, err
 }
 
-func (f *file) Write(p []byte) (int, error) { return f.write(p, f.File.Write) }
+func (f *file) Write(p []byte) (int, error) {
+	if f.fs.Full.Load() {
+		return 0, syscall.ENOSPC
+	}
+	return f.write(p, f.File.Write)
+}
 
 func (f *file) WriteAt(p []byte, offset int64) (int, error) {
+	if info, err := f.Stat(); err == nil && f.fs.Full.Load() && offset+int64(len(p)) > info.Size() {
+		return 0, syscall.ENOSPC
+	}
 	return f.write(p, func(p []byte) (int, error) { return f.File.WriteAt(p, offset) })
 }
 

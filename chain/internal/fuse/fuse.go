@@ -1,6 +1,9 @@
-package store
+// Package fuse stands between a node's databases and the disk, and turns a failed
+// write into a crash that they can recover from.
+package fuse
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"sync/atomic"
@@ -8,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// fuse is a file system that blows at the first failed write. From then on it
+// FS is a file system that blows at the first failed write. From then on it
 // changes nothing on disk and reports success, and Err reports the failure.
 //
 // It serves two ends. After a failed write or sync nobody knows what the disk
@@ -17,14 +20,22 @@ import (
 // a failure, panics or retries for ever, often in a goroutine of its own.
 //
 // So no write through a fuse counts until Err has returned nil after it.
-type fuse struct {
+type FS struct {
 	vfs.FS
-	dir string
-	err atomic.Pointer[error]
+	what string
+	err  atomic.Pointer[error]
+}
+
+// New puts a fuse before a disk. What names the files for the operator.
+func New(disk vfs.FS, what string) *FS { return &FS{FS: disk, what: what} }
+
+// Failure words a failed write for the operator.
+func Failure(what string, err error) error {
+	return fmt.Errorf("writing %s: %w; free some space or repair the disk, then start the node again", what, err)
 }
 
 // Err returns the failure that blew the fuse.
-func (f *fuse) Err() error {
+func (f *FS) Err() error {
 	if err := f.err.Load(); err != nil {
 		return *err
 	}
@@ -32,23 +43,22 @@ func (f *fuse) Err() error {
 }
 
 // attempt runs a write, unless the fuse has blown, and blows it on failure.
-func (f *fuse) attempt(write func() error) error {
+func (f *FS) attempt(write func() error) error {
 	if err := f.unlessBlown(write); err != nil {
-		err := fmt.Errorf("writing the ledger's data in %s: %w; free some space or repair the disk, then start the node again", f.dir, err)
-		f.err.CompareAndSwap(nil, &err)
+		f.err.CompareAndSwap(nil, new(Failure(f.what, err)))
 	}
 	return nil
 }
 
 // unlessBlown is for changes whose failure is harmless, and Pebble handles.
-func (f *fuse) unlessBlown(change func() error) error {
+func (f *FS) unlessBlown(change func() error) error {
 	if f.Err() != nil {
 		return nil
 	}
 	return change()
 }
 
-func (f *fuse) openForWrite(open func() (vfs.File, error)) (vfs.File, error) {
+func (f *FS) openForWrite(open func() (vfs.File, error)) (vfs.File, error) {
 	var file vfs.File
 	_ = f.attempt(func() error {
 		opened, err := open()
@@ -66,23 +76,23 @@ func (f *fuse) openForWrite(open func() (vfs.File, error)) (vfs.File, error) {
 // Create makes the name durable at once. Pebble creates a manifest, then a
 // marker that points to it, and only then syncs the directory, so a power cut
 // could otherwise keep the marker alone.
-func (f *fuse) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (f *FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := f.openForWrite(func() (vfs.File, error) { return f.FS.Create(name, category) })
 	if err != nil {
 		return nil, err
 	}
-	return file, f.attempt(func() error { return syncDir(f.FS, f.PathDir(name)) })
+	return file, f.attempt(func() error { return SyncDir(f.FS, f.PathDir(name)) })
 }
 
-func (f *fuse) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {
+func (f *FS) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {
 	return f.openForWrite(func() (vfs.File, error) { return f.FS.OpenReadWrite(name, category, options...) })
 }
 
-func (f *fuse) ReuseForWrite(oldName, newName string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (f *FS) ReuseForWrite(oldName, newName string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	return f.openForWrite(func() (vfs.File, error) { return f.FS.ReuseForWrite(oldName, newName, category) })
 }
 
-func (f *fuse) OpenDir(name string) (vfs.File, error) {
+func (f *FS) OpenDir(name string) (vfs.File, error) {
 	dir, err := f.FS.OpenDir(name)
 	if err != nil {
 		return nil, err
@@ -90,29 +100,29 @@ func (f *fuse) OpenDir(name string) (vfs.File, error) {
 	return &fusedFile{dir, f}, nil
 }
 
-func (f *fuse) Rename(oldName, newName string) error {
+func (f *FS) Rename(oldName, newName string) error {
 	return f.attempt(func() error { return f.FS.Rename(oldName, newName) })
 }
 
-func (f *fuse) Link(oldName, newName string) error {
+func (f *FS) Link(oldName, newName string) error {
 	return f.unlessBlown(func() error { return f.FS.Link(oldName, newName) })
 }
 
-func (f *fuse) MkdirAll(dir string, perm fs.FileMode) error {
+func (f *FS) MkdirAll(dir string, perm fs.FileMode) error {
 	return f.unlessBlown(func() error { return f.FS.MkdirAll(dir, perm) })
 }
 
-func (f *fuse) Remove(name string) error {
+func (f *FS) Remove(name string) error {
 	return f.unlessBlown(func() error { return f.FS.Remove(name) })
 }
 
-func (f *fuse) RemoveAll(name string) error {
+func (f *FS) RemoveAll(name string) error {
 	return f.unlessBlown(func() error { return f.FS.RemoveAll(name) })
 }
 
 type fusedFile struct {
 	vfs.File
-	fuse *fuse
+	fuse *FS
 }
 
 func (f *fusedFile) Write(p []byte) (int, error) {
@@ -148,4 +158,13 @@ func (f *fusedFile) SyncTo(length int64) (full bool, err error) {
 func (f *fusedFile) Close() error {
 	err := f.File.Close()
 	return f.fuse.attempt(func() error { return err })
+}
+
+// SyncDir makes the creations, renames and removals in dir durable.
+func SyncDir(disk vfs.FS, dir string) error {
+	d, err := disk.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
 }
