@@ -1,6 +1,7 @@
 package chain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,11 +156,16 @@ func (n *Node) confirmSchedule(ctx context.Context, goal target) error {
 		others = len(validators)
 	}
 	need = min(need, others)
-	for _, v := range validators {
+	// The quickest come first. Under load, a wait for a slow one at each offer would
+	// leave every landing too far behind to use.
+	slices.SortStableFunc(validators, func(a, b entry.Node) int { return cmp.Compare(n.confirmedIn[a.Name], n.confirmedIn[b.Name]) })
+	for i := 0; i < len(validators) && need > 0 && ctx.Err() == nil; i++ {
 		var theirs engine.Schedule
-		if need > 0 && n.fetchJSON(ctx, v.Name, request{Want: wantTurns, From: uint64(goal.Height())}, &theirs) == nil && theirs == goal.Schedule() {
+		name, asked := validators[i].Name, time.Now()
+		if n.fetchJSON(ctx, name, request{Want: wantTurns, From: uint64(goal.Height())}, &theirs) == nil && theirs == goal.Schedule() {
 			need--
 		}
+		n.confirmedIn[name] = time.Since(asked)
 	}
 	if need > 0 {
 		return errors.New("too few validators confirm its order of proposers")

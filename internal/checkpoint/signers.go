@@ -114,6 +114,10 @@ func (s *Signers) Open(signed []byte) (Tree, time.Time, error) {
 	return tree, at, nil
 }
 
+// lastSecond ends the year 9999. A later time cannot be written in JSON, so one
+// validator could break every answer and verdict that shows a cosignature's time.
+const lastSecond = 253402300799
+
 // Check verifies one signature line, and reports whether it is a validator's.
 func (s *Signers) Check(tree Tree, signature note.Signature) (c Cosignature, counts bool, err error) {
 	candidates := s.logKeys
@@ -135,6 +139,9 @@ func (s *Signers) Check(tree Tree, signature note.Signature) (c Cosignature, cou
 			return Cosignature{}, false, nil
 		}
 		at, err := cosig.CoSigV1Timestamp(signature)
+		if err == nil && (at.Unix() < 0 || at.Unix() > lastSecond) {
+			err = fmt.Errorf("the checkpoint's signature by %s has no possible time", signature.Name)
+		}
 		return Cosignature{Signature: signature, Time: at.UTC()}, err == nil, err
 	}
 	return Cosignature{}, false, err

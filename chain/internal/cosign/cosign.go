@@ -29,6 +29,8 @@ const (
 // A Certified tree has been signed by a quorum.
 type Certified struct {
 	checkpoint.Tree
+	// Time is when a quorum last vouched for this tree or a smaller one. It never goes
+	// back, or one validator with old timestamps could make a node seem out of date.
 	Time time.Time
 	// Note has the quorum's cosignatures and this node's log signature.
 	Note []byte
@@ -52,6 +54,7 @@ type Collector struct {
 	tallies []*tally // by size; the last is the log as it stands
 	early   map[string][]rumour
 	best    Certified
+	noteAt  time.Time // the time of best's note
 	changed chan struct{}
 	heard   map[string]time.Time
 }
@@ -212,20 +215,27 @@ func (c *Collector) sign(t *tally) error {
 
 func (c *Collector) add(t *tally, cosignature checkpoint.Cosignature) {
 	t.byValidator[cosignature.Name] = cosignature
-	if cosignature.Time.After(c.heard[cosignature.Name]) {
-		c.heard[cosignature.Name] = cosignature.Time
+	at := cosignature.Time
+	if now := time.Now().UTC(); at.After(now) {
+		at = now // or its signer would count as alive until then
+	}
+	if at.After(c.heard[cosignature.Name]) {
+		c.heard[cosignature.Name] = at
 	}
 }
 
 func (c *Collector) certify(t *tally) (err error) {
 	at, ok := t.signers.Quorum(t.byValidator)
-	if !ok || t.tree.Size == c.best.Size && !at.After(c.best.Time) {
+	if !ok || t.tree.Size == c.best.Size && !at.After(c.noteAt) {
 		return nil
 	}
 	if t.logLine.Name == "" {
 		if t.logLine, err = c.cfg.LogSigner.Sign(t.tree); err != nil {
 			return err
 		}
+	}
+	if c.noteAt = at; at.Before(c.best.Time) {
+		at = c.best.Time
 	}
 	c.best = Certified{Tree: t.tree, Time: at, Note: t.note(t.logLine)}
 	close(c.changed)
