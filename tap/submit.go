@@ -3,7 +3,10 @@ package tap
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
@@ -23,40 +26,70 @@ const (
 
 // submit sends the spool to the ledger, a batch at a time and in order, until ctx
 // ends. Only the disk can make it fail.
-func (t *Tap) submit(ctx context.Context) error {
-	for ctx.Err() == nil {
-		if err := t.submitNext(ctx); err != nil && ctx.Err() == nil {
-			return err
-		}
+func (t *Tap) submit(ctx context.Context) (err error) {
+	s := submitter{Tap: t}
+	if s.aside, err = t.spool.Load().Annex(asideDir); err != nil {
+		return err
 	}
-	return nil
+	defer func() { err = errors.Join(err, s.aside.Close()) }()
+	group, running := errgroup.WithContext(ctx)
+	repeat := func(step func(context.Context) error) {
+		group.Go(func() error {
+			for running.Err() == nil {
+				if err := step(running); err != nil && running.Err() == nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	repeat(func(ctx context.Context) error {
+		_, err := s.submitNext(ctx, t.spool.Load())
+		return err
+	})
+	repeat(s.review)
+	return group.Wait()
 }
 
-func (t *Tap) submitNext(ctx context.Context) error {
-	s := t.spool.Load()
+// A submitter drains the tap's spool, and the one of claims that it has set aside.
+type submitter struct {
+	*Tap
+	aside *spool.Spool
+	// outside is a scope that covers nothing in aside, or nil if none is known.
+	outside atomic.Pointer[[]string]
+}
+
+// submitNext returns how many bytes of the spool it has dealt with, at least.
+func (t *submitter) submitNext(ctx context.Context, s *spool.Spool) (int, error) {
 	b, err := s.Next(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	next := time.Now().Add(min(time.Duration(b.Claims.Len())*pausePerClaim, maxPause))
-	switch err := t.send(ctx, b); {
+	part, err := t.send(ctx, s, b)
+	switch {
 	case errors.Is(err, errCopied):
-		if err := t.submitterNotice(ctx, EventSpoolCopied, "the ledger has other claims as batch %d of spool %s, so tap %s was copied or restored and may repeat earlier entries", b.Number, b.Spool, s.Name()); err != nil {
-			return err
+		if err := t.submitterNotice(ctx, EventSpoolCopied, "the ledger has other claims as batch %d of spool %s, so tap %s was copied or restored and may repeat earlier entries", b.Number, b.Spool, t.spool.Load().Name()); err != nil {
+			return 0, err
 		}
-		return s.Rename()
+		return 0, s.Rename()
 	case err != nil:
-		return err
+		return 0, err
 	}
 	if b.Damaged > 0 {
-		if err := t.submitterNotice(ctx, EventSpoolDamaged, "tap %s could not read %d bytes of its spool, and their claims are lost", s.Name(), b.Damaged); err != nil {
-			return err
+		if err := t.submitterNotice(ctx, EventSpoolDamaged, "tap %s could not read %d bytes of its spool, and their claims are lost", t.spool.Load().Name(), b.Damaged); err != nil {
+			return 0, err
 		}
 	}
-	if err := s.Done(); err != nil || b.More {
-		return err
+	if part != nil {
+		err = t.setAside(ctx, s, part)
+	} else {
+		err = s.Done()
 	}
-	return sleep(ctx, time.Until(next))
+	if err == nil && !b.More {
+		err = sleep(ctx, time.Until(next))
+	}
+	return b.Claims.Size() + b.Damaged, err
 }
 
 // submitterNotice goes straight to the ledger if the disk is full. Only the
@@ -83,21 +116,22 @@ func (t *Tap) submitterNotice(ctx context.Context, event, format string, args ..
 var errCopied = errors.New("the spool's id has been used for other claims")
 
 // send keeps trying. It never gives up on a batch, since whatever the ledger has
-// against it can be put right while the batch waits.
-func (t *Tap) send(ctx context.Context, b *spool.Batch) error {
+// against it can be put right while the batch waits. If only a part was logged, it
+// returns the division.
+func (t *submitter) send(ctx context.Context, from *spool.Spool, b *spool.Batch) (*division, error) {
 	var backoff broker.Backoff
 	for pause := firstRefusalPause; b.Claims.Len() > 0 && ctx.Err() == nil; {
-		_, err := t.config.Ledger.LogBatch(ctx, b.Spool, b.Number, &b.Claims)
+		part, err := t.offer(ctx, from, b)
 		refusal, refused := errors.AsType[*contracts.Refusal](err)
 		switch {
 		case err == nil:
 			if t.ledgerErr.Swap(nil) != nil {
 				t.log.Info("the ledger is taking the spool again")
 			}
-			return nil
+			return part, nil
 		case ctx.Err() != nil:
 		case refused && refusal.Code == contracts.CodeBatchConflict:
-			return errCopied
+			return nil, errCopied
 		case refused:
 			t.ledgerErr.Store(&err)
 			t.log.Error("the ledger refuses the spool, which is kept", "error", err, "retry_in", pause)
@@ -110,7 +144,7 @@ func (t *Tap) send(ctx context.Context, b *spool.Batch) error {
 			_ = backoff.Wait(ctx)
 		}
 	}
-	return ctx.Err()
+	return nil, ctx.Err()
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -37,6 +37,7 @@ const (
 	EventBlockingMessage = "blocking-message" // AMQP could not deliver it.
 	EventSpoolFull       = "spool-full"
 	EventSpoolCopied     = "spool-copied"
+	EventOutOfScope      = "out-of-scope" // They wait until the tap's scope is widened.
 
 	// A message was logged, but some of its headers could not be read.
 	EventHeadersCut = "headers-cut"

@@ -3,9 +3,8 @@ package spool
 import (
 	"crypto/rand"
 	"encoding/binary"
-	"fmt"
 	"hash/crc32"
-	"os"
+	"io"
 )
 
 // A cursor says which batch is next. All before From is on the ledger. If To is
@@ -39,8 +38,7 @@ func newCursorFile() []byte {
 	return file
 }
 
-func readCursor(f *os.File) (newest cursor, err error) {
-	intact := false
+func readCursor(f io.ReaderAt) (newest cursor, intact bool) {
 	size := binary.Size(newest)
 	for _, at := range []int64{0, slotSize} {
 		var c cursor
@@ -52,20 +50,17 @@ func readCursor(f *os.File) (newest cursor, err error) {
 			newest, intact = c, true
 		}
 	}
-	if !intact {
-		return newest, fmt.Errorf("%s is damaged: %s", f.Name(), startAfresh)
-	}
-	return newest, nil
+	return newest, intact
 }
 
 // save makes next the spool's cursor, durably.
 func (s *Spool) save(next cursor) error {
 	next.Version = s.cursor.Version + 1
 	if _, err := s.cursorFile.WriteAt(next.marshal(), int64(next.Version%2)*slotSize); err != nil {
-		return err
+		return s.failed(err)
 	}
 	if err := s.cursorFile.Sync(); err != nil {
-		return err
+		return s.failed(err)
 	}
 	s.cursor = next
 	return nil

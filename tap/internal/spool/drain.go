@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -49,7 +48,7 @@ func (s *Spool) Next(ctx context.Context) (*Batch, error) {
 	}
 	data, err := s.read(base, from, min(limit-from, entry.MaxBatchBytes))
 	if err != nil {
-		return nil, err
+		return nil, s.failed(err)
 	}
 	b := &Batch{Spool: string(cut.ID[:]), Number: cut.Number}
 	used, err := b.fill(data, from, from+int64(len(data)) == limit)
@@ -69,7 +68,7 @@ func (s *Spool) Next(ctx context.Context) (*Batch, error) {
 // read returns zeros for whatever is missing, which then counts as damage.
 func (s *Spool) read(base, from, size int64) ([]byte, error) {
 	data := make([]byte, size)
-	f, err := os.Open(s.segmentPath(base))
+	f, err := s.disk.Open(s.segmentPath(base))
 	if errors.Is(err, fs.ErrNotExist) {
 		return data, nil
 	}
@@ -125,12 +124,15 @@ func (s *Spool) Done() error {
 		return err
 	}
 	for _, at := range spent {
-		if err := os.Remove(s.segmentPath(at)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		if err := s.disk.Remove(s.segmentPath(at)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return s.failed(err)
 		}
 	}
 	return nil
 }
+
+// Settle makes Done durable, for a batch that must not be taken again.
+func (s *Spool) Settle() error { return s.save(s.cursor) }
 
 // Rename gives the spool a new id. It is for when the ledger has other claims
 // under the next batch's number, as it will if the directory was ever copied.

@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
-	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/volume"
 )
 
 const (
@@ -34,14 +33,24 @@ type label struct {
 // Open opens the spool for a ledger in dir, making it if there is none. It is
 // Full while limit bytes or more are not yet on the ledger.
 func Open(dir, ledger string, limit int64) (*Spool, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	return OpenOn(volume.OS, dir, ledger, limit)
+}
+
+// Annex opens a second spool like s, in a folder of its directory.
+func (s *Spool) Annex(name string) (*Spool, error) {
+	return OpenOn(s.disk, filepath.Join(s.dir, name), s.label.Ledger, s.limit)
+}
+
+// OpenOn is like Open on any file system.
+func OpenOn(disk volume.FS, dir, ledger string, limit int64) (*Spool, error) {
+	if err := disk.MkdirAll(dir); err != nil {
 		return nil, err
 	}
 	unlock, err := disk.Lock(dir)
 	if err != nil {
 		return nil, err
 	}
-	s := &Spool{dir: dir, limit: limit, unlock: unlock, changed: make(chan struct{})}
+	s := &Spool{disk: disk, dir: dir, limit: limit, unlock: unlock, changed: make(chan struct{})}
 	if err := s.load(ledger); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
@@ -55,15 +64,20 @@ func (s *Spool) load(ledger string) (err error) {
 	if err := s.readLabel(ledger); err != nil {
 		return err
 	}
-	if s.cursorFile, err = os.OpenFile(filepath.Join(s.dir, cursorName), os.O_RDWR, 0); err != nil {
+	if s.cursorFile, err = s.disk.Open(filepath.Join(s.dir, cursorName)); err != nil {
 		return fmt.Errorf("%w: %s", err, startAfresh)
 	}
-	if s.cursor, err = readCursor(s.cursorFile); err != nil {
-		return err
+	var intact bool
+	if s.cursor, intact = readCursor(s.cursorFile); !intact {
+		return fmt.Errorf("%s is damaged: %s", filepath.Join(s.dir, cursorName), startAfresh)
 	}
 	s.unclean, s.logged = s.cursor.Running, s.cursor.From
 	if err := s.recoverTail(); err != nil {
-		return err
+		return s.failed(err)
+	}
+	// A killed process may have left names that are only in memory, the directory's own too.
+	if err := errors.Join(s.disk.SyncDir(s.dir), s.disk.SyncDir(filepath.Dir(filepath.Clean(s.dir)))); err != nil {
+		return s.failed(err)
 	}
 	running := s.cursor
 	running.Running = true
@@ -71,10 +85,10 @@ func (s *Spool) load(ledger string) (err error) {
 }
 
 func (s *Spool) listSegments() error {
-	files, err := os.ReadDir(s.dir) // Sorted, and the names are of one width.
-	for _, f := range files {
-		digits, _ := strings.CutSuffix(f.Name(), segmentSuffix)
-		if at, err := strconv.ParseInt(digits, 10, 64); err == nil && f.Name() == filepath.Base(s.segmentPath(at)) {
+	names, err := s.disk.List(s.dir) // Sorted, and of one width.
+	for _, name := range names {
+		digits, _ := strings.CutSuffix(name, segmentSuffix)
+		if at, err := strconv.ParseInt(digits, 10, 64); err == nil && name == filepath.Base(s.segmentPath(at)) {
 			s.segments = append(s.segments, at)
 		}
 	}
@@ -87,9 +101,9 @@ func (s *Spool) segmentPath(at int64) string {
 
 func (s *Spool) readLabel(ledger string) error {
 	path := filepath.Join(s.dir, labelName)
-	data, err := os.ReadFile(path)
+	data, err := volume.ReadFile(s.disk, path)
 	if errors.Is(err, fs.ErrNotExist) && len(s.segments) == 0 {
-		return s.create(ledger)
+		return s.failed(s.create(ledger))
 	}
 	if err == nil {
 		err = json.Unmarshal(data, &s.label) // Leniently: a newer format must get as far as its number.
@@ -114,13 +128,27 @@ func (s *Spool) create(ledger string) error {
 	if err != nil {
 		return err
 	}
-	if err := disk.Replace(filepath.Join(s.dir, cursorName), newCursorFile(), 0o600); err != nil {
+	if err := s.put(cursorName, newCursorFile()); err != nil {
 		return err
 	}
-	if err := disk.WriteNew(filepath.Join(s.dir, labelName), append(data, '\n'), 0o600); err != nil {
+	return s.put(labelName, append(data, '\n'))
+}
+
+// put makes a file appear whole, and durably.
+func (s *Spool) put(name string, data []byte) error {
+	path := filepath.Join(s.dir, name)
+	f, err := s.disk.Create(path + ".new")
+	if err != nil {
 		return err
 	}
-	return disk.SyncDir(filepath.Dir(filepath.Clean(s.dir)))
+	_, err = f.WriteAt(data, 0)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := s.disk.Rename(path+".new", path); err != nil {
+		return err
+	}
+	return s.disk.SyncDir(s.dir)
 }
 
 // recoverTail drops whatever follows the last intact record. That is a write
@@ -132,7 +160,7 @@ func (s *Spool) recoverTail() (err error) {
 		return nil
 	}
 	base := s.segments[len(s.segments)-1]
-	data, err := os.ReadFile(s.segmentPath(base))
+	data, err := volume.ReadFile(s.disk, s.segmentPath(base))
 	if err != nil {
 		return err
 	}
@@ -140,7 +168,7 @@ func (s *Spool) recoverTail() (err error) {
 	for f, ok := find(data, base, 0); ok; f, ok = find(data, base, f.to) {
 		size = max(size, int64(f.to))
 	}
-	if s.tail, err = os.OpenFile(s.segmentPath(base), os.O_WRONLY, 0); err != nil {
+	if s.tail, err = s.disk.Open(s.segmentPath(base)); err != nil {
 		return err
 	}
 	if err := s.tail.Truncate(size); err != nil {
@@ -148,10 +176,7 @@ func (s *Spool) recoverTail() (err error) {
 	}
 	s.tailAt, s.end, s.torn = base, base+size, max(int64(len(data))-size, 0)
 	// A killed process may have left records that are intact but only in memory.
-	if err := s.tail.Sync(); err != nil {
-		return err
-	}
-	return disk.SyncDir(s.dir)
+	return s.tail.Sync()
 }
 
 // Close records a clean stop. Nothing else may be using the spool.
@@ -166,7 +191,7 @@ func (s *Spool) Close() error {
 
 // release lets go of the directory and records nothing, as a crash does.
 func (s *Spool) release() error {
-	for _, f := range []*os.File{s.tail, s.cursorFile} {
+	for _, f := range []volume.File{s.tail, s.cursorFile} {
 		if f != nil {
 			_ = f.Close() // Every write has been synced.
 		}

@@ -30,14 +30,21 @@ type Group struct {
 }
 
 // Add appends a claim. The group must not be Full.
-func (g *Group) Add(c entry.Claim) error {
+func (g *Group) Add(c entry.Claim) error { return g.add(c.AppendClaim) }
+
+// AddEncoded is like Add for a claim of a batch.
+func (g *Group) AddEncoded(c entry.Encoded) error {
+	return g.add(func(record []byte) ([]byte, error) { return append(record, c...), nil })
+}
+
+func (g *Group) add(appendClaim func([]byte) ([]byte, error)) error {
 	if g.Full() {
 		return errors.New("the group is full")
 	}
 	if g.count == 0 {
 		g.record = append(g.record[:0], make([]byte, headSize)...)
 	}
-	grown, err := c.AppendClaim(append(g.record, 0, 0))
+	grown, err := appendClaim(append(g.record, 0, 0))
 	if err != nil {
 		return err
 	}

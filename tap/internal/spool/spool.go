@@ -11,10 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 
-	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/volume"
 )
 
 const maxSegment = 16 << 20
@@ -25,6 +24,7 @@ var ErrNoRoom = errors.New("the spool's disk takes no more")
 
 // A Spool may be appended to by many goroutines, and drained by one.
 type Spool struct {
+	disk    volume.FS
 	dir     string
 	limit   int64
 	label   label
@@ -33,11 +33,11 @@ type Spool struct {
 	torn    int64
 
 	// The drainer's own.
-	cursorFile *os.File
+	cursorFile volume.File
 	cursor     cursor
 
 	writing sync.Mutex
-	tail    *os.File
+	tail    volume.File
 	tailAt  int64
 	broken  error
 
@@ -46,6 +46,14 @@ type Spool struct {
 	logged   int64 // All before this is on the ledger.
 	end      int64 // All before this is durable. Written under both locks.
 	changed  chan struct{}
+}
+
+// failed words an error of the disk for the operator.
+func (s *Spool) failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the spool in %s: %w; free some space or repair the disk, then start the tap again", s.dir, err)
 }
 
 // Name returns a random name that the directory keeps for life.
@@ -127,7 +135,7 @@ func (s *Spool) Append(g *Group) error {
 	// After a failed sync the system may drop the data and report success next
 	// time, so there is no next time.
 	if err := s.tail.Sync(); err != nil {
-		s.broken = fmt.Errorf("the spool's disk failed: %w", err)
+		s.broken = s.failed(err)
 		return s.broken
 	}
 	s.update(func() { s.end += int64(len(record)) })
@@ -136,11 +144,11 @@ func (s *Spool) Append(g *Group) error {
 }
 
 func (s *Spool) startSegment() error {
-	f, err := os.OpenFile(s.segmentPath(s.end), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := s.disk.Create(s.segmentPath(s.end))
 	if err != nil {
 		return err
 	}
-	if err := disk.SyncDir(s.dir); err != nil {
+	if err := s.disk.SyncDir(s.dir); err != nil {
 		_ = f.Close()
 		return err
 	}

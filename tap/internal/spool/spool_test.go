@@ -253,7 +253,7 @@ func TestFailedWriteAddsNothingAndMayBeRetried(t *testing.T) {
 	defer s.Close()
 	add(t, s, 0, 1)
 	writable := s.tail
-	readOnly, err := os.Open(writable.Name())
+	readOnly, err := os.Open(s.segmentPath(0))
 	must(t, err)
 	defer readOnly.Close()
 	var g Group
