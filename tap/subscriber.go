@@ -12,6 +12,7 @@ import (
 	"github.com/counterfoil/counterfoil/abe/authority"
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 	"github.com/counterfoil/counterfoil/tap/internal/replay"
@@ -31,8 +32,8 @@ const (
 	LevelReceipt
 )
 
-// SubscriberConfig describes a Subscriber. Broker, Ledger and one of Topics and
-// Agreement are required.
+// SubscriberConfig describes a Subscriber. Broker, Ledger and one of Topics,
+// Agreement and Steered are required.
 type SubscriberConfig struct {
 	Broker Broker
 	// Topics are patterns, in either protocol's spelling.
@@ -40,8 +41,11 @@ type SubscriberConfig struct {
 	// Agreement is the id of one under which the Ledger's member reads. On AMQP its
 	// messages come from the agreement's own queue, unless Queue names another.
 	Agreement uint64
-	Ledger    *api.Client
-	Level     Level
+	// Steered leaves the topics to [Subscriber.SetTopics]. It needs AMQP, and with a
+	// Queue also a Dir, which remembers what the queue is bound to.
+	Steered bool
+	Ledger  *api.Client
+	Level   Level
 	// Keys open sealed payloads and fields. They are registered to the Ledger's member,
 	// with the purpose encrypt.
 	Keys []*pki.Signer
@@ -91,6 +95,7 @@ type Subscriber struct {
 	opener   *authority.Opener // Nil without keys.
 	feed     *feed             // Nil without an agreement.
 	dead     *deadLetters
+	bindings bindings
 	life     context.Context
 	end      context.CancelFunc
 
@@ -109,6 +114,12 @@ func (c *SubscriberConfig) check() error {
 		return errors.New("a subscriber needs a client of the ledger")
 	case c.Agreement != 0 && len(c.Topics) > 0:
 		return errors.New("an agreement says what its topics are: name one or the other")
+	case c.Steered && (c.Agreement != 0 || len(c.Topics) > 0):
+		return errors.New("a steered subscriber is given its topics later: name none, and no agreement")
+	case c.Steered && (broker.Endpoint{URL: c.Broker.URL}).IsMQTT():
+		return errors.New("only an AMQP subscription can change its topics")
+	case c.Steered && c.Queue != "" && c.Dir == "":
+		return errors.New("a named queue whose topics change needs a directory, to remember what it is bound to")
 	case c.Level != LevelSignature && c.Level != LevelReceipt:
 		return fmt.Errorf("level %d is neither LevelSignature nor LevelReceipt", c.Level)
 	case c.AcceptUnsigned && c.Level != LevelReceipt:
@@ -139,10 +150,13 @@ func Subscribe(ctx context.Context, config SubscriberConfig) (*Subscriber, error
 // prepare makes all that the receiver needs, and the receiver, which it does not start.
 func (s *Subscriber) prepare(ctx context.Context) (err error) {
 	c := s.config
-	if c.Agreement == 0 {
-		if s.receiver, err = link.NewReceiver(s.place, c.Queue, c.Topics); err != nil {
-			return err
-		}
+	if c.Steered {
+		s.receiver, err = link.NewIdleReceiver(s.place, c.Queue)
+	} else if c.Agreement == 0 {
+		s.receiver, err = link.NewReceiver(s.place, c.Queue, c.Topics)
+	}
+	if err != nil {
+		return err
 	}
 	if len(c.Keys) > 0 {
 		if s.opener, err = authority.NewOpener(c.Ledger, c.Keys...); err != nil {
@@ -155,6 +169,9 @@ func (s *Subscriber) prepare(ctx context.Context) (err error) {
 			return err
 		}
 		s.guard = guard
+		if err := s.bindings.load(c.Dir); err != nil {
+			return err
+		}
 	}
 	if c.Agreement != 0 {
 		if err := s.join(ctx); err != nil {

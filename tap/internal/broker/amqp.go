@@ -66,8 +66,9 @@ func dialAMQP(ctx context.Context, e Endpoint, name string, budget int64) (*AMQP
 	if c.socket, err = e.connect(ctx, u); err != nil {
 		return nil, err
 	}
+	c.cutter = newHeaderCutter(c.socket)
+	c.socket = c.cutter
 	if budget > 0 {
-		c.cutter = newHeaderCutter(c.socket)
 		c.gate = newGate(c.cutter, amqpFraming, budget)
 		c.gate.patience = 2 * heartbeat
 		c.socket = c.gate
@@ -103,7 +104,7 @@ func (c *AMQP) Release() {
 
 // HeadersCut reports whether any delivery so far had headers that the client
 // library cannot read, and came without those.
-func (c *AMQP) HeadersCut() bool { return c.cutter != nil && c.cutter.cut.Load() }
+func (c *AMQP) HeadersCut() bool { return c.cutter.cut.Load() }
 
 // Close takes leave of the broker, waiting a few seconds at most.
 func (c *AMQP) Close() error {
@@ -119,8 +120,9 @@ func (c *AMQP) Abort() { _ = c.socket.Close() }
 func FromAMQP(d *amqp.Delivery) Delivery {
 	acknowledger, tag := d.Acknowledger, d.DeliveryTag // Ack must not keep the body alive.
 	channel, _ := acknowledger.(*amqp.Channel)
+	hops, _ := d.Headers[HopsHeader].(string)
 	return Delivery{
-		Name: d.RoutingKey, Body: d.Body, Signature: Signature(d.Headers), Redelivered: d.Redelivered,
+		Name: d.RoutingKey, Body: d.Body, Signature: Signature(d.Headers), Hops: hops, Redelivered: d.Redelivered,
 		Ack: func() error { return acknowledger.Ack(tag, false) }, Orphaned: channel.IsClosed,
 	}
 }

@@ -15,11 +15,16 @@ import (
 // carries a detached signature.
 const SignatureHeader = "foil-signature"
 
+// HopsHeader names the AMQP header that carries the signed hops of a message which
+// has come from another broker.
+const HopsHeader = "foil-hops"
+
 // A Delivery is a message as it arrived, in either protocol.
 type Delivery struct {
 	Name        string // The routing key, or the MQTT topic name.
 	Body        []byte
 	Signature   string // The value of SignatureHeader, if any.
+	Hops        string // The value of HopsHeader, if any.
 	Redelivered bool   // The broker may have handed it over before.
 	Retained    bool   // An old MQTT message, sent because a subscription was made.
 	// Ack tells the broker that it may forget the message. MQTT messages must be

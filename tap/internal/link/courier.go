@@ -19,9 +19,11 @@ const MaxParcels = 256
 type Mailbox struct {
 	Queue string
 	// Pattern, if set, lets the Courier make the queue and bind it to those topics,
-	// where the broker allows. A queue that it makes refuses more than MaxBytes.
-	Pattern  string
-	MaxBytes int64
+	// where the broker allows. A queue that it makes refuses more than MaxBytes or,
+	// with DropOldest, makes room.
+	Pattern    string
+	MaxBytes   int64
+	DropOldest bool
 }
 
 // A Courier publishes messages that are billed, and so counts one as confirmed only
@@ -147,7 +149,7 @@ func (c *Courier) findQueue(o *amqpOutlet, fresh bool) error {
 	}
 	if c.mailbox.Pattern != "" && (missing || fresh) {
 		// A refusal means that an enforcer sees to the queue.
-		if code, err = c.ask(o, c.declare(missing)); code != amqp.AccessRefused {
+		if code, err = c.ask(o, c.declare(o, missing)); code != amqp.AccessRefused {
 			if err != nil {
 				c.Close() // So that a queue that was made and not bound is bound next time.
 			}
@@ -160,12 +162,15 @@ func (c *Courier) findQueue(o *amqpOutlet, fresh bool) error {
 	return nil
 }
 
-func (c *Courier) declare(missing bool) func(*amqp.Channel) error {
+func (c *Courier) declare(o *amqpOutlet, missing bool) func(*amqp.Channel) error {
 	return func(channel *amqp.Channel) error {
 		key, err := c.place.Names.BindingKey(c.mailbox.Pattern)
 		if err == nil && missing {
 			limits := amqp.Table{"x-max-length-bytes": c.mailbox.MaxBytes, "x-overflow": "reject-publish"}
-			_, err = channel.QueueDeclare(c.mailbox.Queue, true, false, false, false, limits)
+			if c.mailbox.DropOldest {
+				limits["x-overflow"] = "drop-head"
+			}
+			_, err = channel.QueueDeclare(c.mailbox.Queue, true, false, false, false, c.place.lasting(o.AMQP, limits))
 		}
 		if err != nil {
 			return err

@@ -23,6 +23,8 @@ const (
 	inboxBytes = 32 << 20
 	minWeight  = 1 << 10
 	prefetch   = 256
+	// maxShared is how many messages a Shared queue holds before it drops the oldest.
+	maxShared = 10_000
 )
 
 // An Incoming is a message that has arrived. Each must be acknowledged, in
@@ -42,6 +44,9 @@ type Receiver struct {
 	// Sole, if it is set before Start, has an AMQP queue serve one reader at a time.
 	// Others stand by, and do not get a share of the messages.
 	Sole bool
+	// Shared, if it is set before Start, has the readers of an AMQP queue compete for
+	// one message at a time. The queue goes with the last of them.
+	Shared bool
 
 	place Place
 	queue string
@@ -50,6 +55,8 @@ type Receiver struct {
 
 	target     atomic.Pointer[target]
 	retargeted chan struct{}
+	binding    sync.Mutex // Held while the queue's bindings change. It guards tether.
+	tether     tether
 
 	inbox chan *Incoming
 	room  *semaphore.Weighted
@@ -73,6 +80,18 @@ type inlet struct {
 // NewReceiver prepares a subscription to patterns, as typed. A queue, if named, is
 // an AMQP queue or MQTT session that outlasts the connection.
 func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error) {
+	r, err := NewIdleReceiver(place, queue)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.parse(patterns); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// NewIdleReceiver prepares a subscription to nothing, until [Receiver.Rebind].
+func NewIdleReceiver(place Place, queue string) (*Receiver, error) {
 	r := &Receiver{
 		place: place, queue: queue, retargeted: make(chan struct{}, 1),
 		inbox: make(chan *Incoming, inboxBytes/minWeight), room: semaphore.NewWeighted(inboxBytes),
@@ -80,9 +99,7 @@ func NewReceiver(place Place, queue string, patterns []string) (*Receiver, error
 	if len(queue) > 255 {
 		return nil, fmt.Errorf("the queue's name has %d bytes; the limit is 255", len(queue))
 	}
-	if err := r.parse(patterns); err != nil {
-		return nil, err
-	}
+	r.target.Store(new(target))
 	r.life, r.end = context.WithCancelCause(context.Background())
 	return r, nil
 }
@@ -141,11 +158,15 @@ func (r *Receiver) parse(typed []string) error {
 	if err != nil {
 		return err
 	}
+	return r.aim(patterns)
+}
+
+func (r *Receiver) aim(patterns []string) (err error) {
 	spell := r.place.Names.BindingKey
 	if r.place.Endpoint.IsMQTT() {
 		spell = r.place.Names.Filter
 	}
-	filters := make([]string, len(typed))
+	filters := make([]string, len(patterns))
 	for i, pattern := range patterns {
 		if filters[i], err = spell(pattern); err != nil {
 			return err
@@ -301,7 +322,7 @@ func (r *Receiver) dialAMQP(ctx context.Context) (*inlet, error) {
 	var deliveries <-chan amqp.Delivery
 	err = prepare(ctx, conn, func(c *amqp.Channel) (err error) {
 		channel = c
-		deliveries, err = r.consume(c)
+		deliveries, err = r.consume(conn, c)
 		return err
 	})
 	if err != nil {
@@ -322,32 +343,41 @@ func (r *Receiver) dialAMQP(ctx context.Context) (*inlet, error) {
 	}}, nil
 }
 
-func (r *Receiver) consume(channel *amqp.Channel) (<-chan amqp.Delivery, error) {
-	queue, err := r.declare(channel)
+func (r *Receiver) consume(conn *broker.AMQP, channel *amqp.Channel) (<-chan amqp.Delivery, error) {
+	r.binding.Lock()
+	defer r.binding.Unlock()
+	queue, err := r.declare(conn, channel)
 	if err != nil {
 		return nil, err
 	}
-	if err := channel.Qos(prefetch, 0, false); err != nil {
+	r.tether = tether{conn, queue}
+	ahead := prefetch
+	if r.Shared {
+		ahead = 1
+	}
+	if err := channel.Qos(ahead, 0, false); err != nil {
 		return nil, err
 	}
 	deliveries, err := channel.Consume(queue, "", false, false, false, false, nil)
-	if e, ok := errors.AsType[*amqp.Error](err); ok && r.given && e.Code == amqp.NotFound {
+	if r.given && absent(err) {
 		return nil, fmt.Errorf("the broker %w, %s", ErrNoQueue, queue)
 	}
 	return deliveries, err
 }
 
 // declare makes and binds the queue, unless it is given, and returns its name.
-func (r *Receiver) declare(channel *amqp.Channel) (string, error) {
+func (r *Receiver) declare(conn *broker.AMQP, channel *amqp.Channel) (string, error) {
 	if r.given {
 		return r.queue, nil
 	}
 	temporary := r.queue == ""
 	var arguments amqp.Table
 	if r.Sole {
-		arguments = amqp.Table{amqp.SingleActiveConsumerArg: true}
+		arguments = r.place.lasting(conn, amqp.Table{amqp.SingleActiveConsumerArg: true})
+	} else if r.Shared {
+		arguments = amqp.Table{amqp.QueueMaxLenArg: maxShared}
 	}
-	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary, temporary, false, arguments)
+	queue, err := channel.QueueDeclare(r.queue, !temporary, temporary || r.Shared, temporary, false, arguments)
 	if err != nil {
 		return "", err
 	}
