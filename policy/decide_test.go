@@ -198,7 +198,9 @@ func TestQueuesAndDeliveriesOfAgreements(t *testing.T) {
 		}
 	}
 	w.expect("recycler read queue foil:agreement:2", "reserved")
-	w.expect("factory write recycler/agreements/2/factory/orders", "reserved")
+	// One who publishes under an agreement can be answered under it, and only on its topics.
+	w.expect("factory write recycler/agreements/2/factory/orders", "delivery")
+	w.expect("factory write recycler/agreements/2/factory/bins/1", "reserved")
 }
 
 func TestTheBestOfManyGrants(t *testing.T) {
