@@ -32,6 +32,15 @@ func ParseRules(data []byte) (t contracts.Terms, err error) {
 	return contracts.Terms{Rules: r.terms.Rules, Encryption: r.terms.Encryption}, err
 }
 
+// ParseJSON reads a file of YAML or JSON as payload rules are read, and returns it as JSON.
+func ParseJSON(data []byte) ([]byte, error) {
+	root, err := parseValue(data)
+	if err != nil {
+		return nil, err
+	}
+	return toJSON(root)
+}
+
 // parseValue returns a file's one value, which need not be a mapping.
 func parseValue(data []byte) (*yaml.Node, error) {
 	if len(data) > MaxSize {
