@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/receipt"
@@ -153,7 +155,9 @@ func (a *app) urls() []string {
 	return strings.FieldsFunc(a.URL, func(r rune) bool { return r == ',' || r <= ' ' })
 }
 
-func (a *app) connect() (_ *api.Client, err error) {
+func (a *app) connect() (*api.Client, error) { return a.connectAs(a.signer) }
+
+func (a *app) connectAs(signer func() (*pki.Signer, error)) (_ *api.Client, err error) {
 	config := api.Config{URLs: a.urls(), AllowPlainHTTP: a.AllowPlainHTTP}
 	if len(config.URLs) == 0 {
 		return nil, errors.New("no ledger: give --url or set FOIL_URL; `foil dev --dir DIR` runs a local one, and writes the settings to DIR/factory.env")
@@ -164,10 +168,16 @@ func (a *app) connect() (_ *api.Client, err error) {
 	if config.TLS, err = a.tlsConfig(); err != nil {
 		return nil, err
 	}
-	if config.Signer, err = a.signer(); err != nil {
+	if config.Signer, err = signer(); err != nil {
 		return nil, err
 	}
 	return api.NewClient(config)
+}
+
+// httpClient reaches the product's other services as it does nodes.
+func (a *app) httpClient() (*http.Client, error) {
+	secure, err := a.tlsConfig()
+	return &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure}}, err
 }
 
 // tlsConfig returns the settings for reaching nodes.

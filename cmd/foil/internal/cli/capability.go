@@ -104,11 +104,10 @@ func (c *capabilityGetCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	secure, err := a.tlsConfig()
+	client, err := a.httpClient()
 	if err != nil {
 		return err
 	}
-	client := &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure}}
 	token, life, err := capability.Fetch(a.context(), client, c.From, signer, rights...)
 	if err != nil {
 		return err

@@ -1,0 +1,209 @@
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/strictjson"
+	"github.com/counterfoil/counterfoil/internal/topic"
+)
+
+// A State says how far a round has come. The values are stable.
+type State string
+
+// The states, in their order. A round whose winner does not sign goes back to Choosing.
+const (
+	Bidding  State = "bidding"  // The deadline has not passed or, for a supplier, no answer has come.
+	Choosing State = "choosing" // The bids are ranked.
+	Signing  State = "signing"  // A winner is chosen.
+	Running  State = "running"  // Both have signed the deal on the ledger.
+
+	Concluded State = "concluded" // The deal has ended.
+	NoDeal    State = "no-deal"
+)
+
+func (s State) over() bool { return s == Concluded || s == NoDeal }
+
+// A Round is one negotiation as one agent saw it.
+type Round struct {
+	// ID is the conversation's.
+	ID string `json:"id"`
+	// Item names the agent's own need or offer.
+	Item      string `json:"item"`
+	Requester string `json:"requester"`
+	State     State  `json:"state"`
+	// Reason is one line for people on how it came to its state, and Since is when.
+	Reason   string    `json:"reason"`
+	Since    time.Time `json:"since"`
+	Deadline time.Time `json:"deadline"`
+	Call     Call      `json:"call"`
+	// Bids has one for each member, best first once they are ranked. A supplier
+	// knows only its own.
+	Bids []*Bid `json:"bids,omitempty"`
+	// Winner is the supplier of the chosen bid, and Deal the contract or agreement.
+	Winner string `json:"winner,omitzero"`
+	Deal   uint64 `json:"deal,omitzero"`
+	// Stars is the rating that the agent gave.
+	Stars int `json:"stars,omitzero"`
+	// Messages are those that counted, as they were signed. Each has a receipt.
+	Messages []string `json:"messages,omitempty"`
+}
+
+// A Bid is a supplier's answer to a call.
+type Bid struct {
+	Supplier string `json:"supplier"`
+	Proposal
+	// Score is from 0 to 100, and Why says what makes it up.
+	Score float64 `json:"score,omitzero"`
+	Why   string  `json:"why,omitzero"`
+	// Out says why the bid cannot win, or did not.
+	Out string `json:"out,omitzero"`
+	// Label is what its message asked answers to refer to.
+	Label string `json:"label,omitzero"`
+}
+
+// bidOf returns the bid of a subject's member, or nil.
+func (r *Round) bidOf(subject string) *Bid {
+	if i := slices.IndexFunc(r.Bids, func(b *Bid) bool { return topic.Owner(b.Supplier) == topic.Owner(subject) }); i >= 0 {
+		return r.Bids[i]
+	}
+	return nil
+}
+
+// A record is a round with what the agent needs to take it up again. Each change
+// is saved together with the messages that it calls for, before any of them is sent.
+type record struct {
+	Format string `json:"format"`
+	Round  `json:"round"`
+	Outbox []letter `json:"outbox,omitempty"`
+	// SignBy ends the winner's time to sign.
+	SignBy time.Time `json:"sign_by,omitzero"`
+	// Statement makes the deal, and later rates it. It is saved before it is sent, and the ledger answers
+	// a repeat as it did the first, so no crash makes two deals.
+	Statement string `json:"statement,omitzero"`
+	// Failure is the winner's word that it will not sign.
+	Failure string `json:"failure,omitzero"`
+	// Informed lists the winners that have answered. Each is heard once.
+	Informed []string `json:"informed,omitempty"`
+	// Emptied is set once the bin that started the round has read as empty.
+	Emptied bool `json:"emptied,omitzero"`
+
+	due    time.Time // When to look at it next.
+	closes time.Time // When bids stop being taken, if later than the deadline.
+}
+
+const recordFormat = "foil-round/1"
+
+// patience is how long a round that had nothing to do is left alone. A deal may run
+// for months, and each look at it costs a request.
+func (r *record) patience() time.Duration {
+	if r.State != Running && r.State != Signing {
+		return pace
+	}
+	return min(max(time.Since(r.Since)/20, 2*pace), time.Minute)
+}
+
+// A shelf keeps a file for each round, and replaces it whole.
+type shelf struct {
+	dir    string
+	unlock func() error
+}
+
+// openShelf also returns every round, for the agent to drop those that need nothing more.
+func openShelf(dir string) (*shelf, map[string]*record, error) {
+	if err := os.MkdirAll(filepath.Join(dir, "rounds"), 0o700); err != nil {
+		return nil, nil, err
+	}
+	unlock, err := disk.Lock(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, all := &shelf{dir, unlock}, map[string]*record{}
+	if err := s.each(func(r *record) { all[r.ID] = r }); err != nil {
+		return nil, nil, errors.Join(err, unlock())
+	}
+	return s, all, nil
+}
+
+func (s *shelf) inbox() string         { return filepath.Join(s.dir, "inbox") }
+func (s *shelf) path(id string) string { return filepath.Join(s.dir, "rounds", id+".json") }
+
+func (s *shelf) save(r *record) error {
+	r.Format = recordFormat
+	encoded, err := strictjson.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return disk.Replace(s.path(r.ID), encoded, 0o600)
+}
+
+// load returns nil if there is no such round.
+func (s *shelf) load(id string) (*record, error) {
+	if !roundID.MatchString(id) {
+		return nil, nil
+	}
+	encoded, err := os.ReadFile(s.path(id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	r := new(record)
+	if json.Unmarshal(encoded, r) != nil || r.Format != recordFormat || r.ID != id {
+		return nil, fmt.Errorf("%s is damaged, or from a newer version; move it away, and look on the ledger for a deal that names %s", s.path(id), id)
+	}
+	return r, nil
+}
+
+func (s *shelf) each(f func(*record)) error {
+	files, err := os.ReadDir(filepath.Join(s.dir, "rounds"))
+	for _, file := range files {
+		r, err := s.load(strings.TrimSuffix(file.Name(), ".json"))
+		if err != nil {
+			return err
+		}
+		if r != nil {
+			f(r)
+		}
+	}
+	return err
+}
+
+// maxListed bounds the rounds that are over in a list.
+const maxListed = 200
+
+// Rounds returns, newest first and without their messages, all the rounds that are
+// not over and the last 200 that are.
+func (a *Agent) Rounds() ([]Round, error) {
+	all := []Round{}
+	err := a.shelf.each(func(r *record) { r.Messages = nil; all = append(all, r.Round) })
+	slices.SortFunc(all, func(a, b Round) int { return b.Since.Compare(a.Since) })
+	over := 0
+	return slices.DeleteFunc(all, func(r Round) bool {
+		if r.State.over() {
+			over++
+		}
+		return r.State.over() && over > maxListed
+	}), err
+}
+
+// Round returns one round, or an error that matches [api.ErrNotFound].
+func (a *Agent) Round(id string) (*Round, error) {
+	r, err := a.shelf.load(id)
+	if err != nil {
+		return nil, err
+	}
+	if r == nil {
+		return nil, fmt.Errorf("%w: the agent has no round %.140q", api.ErrNotFound, id)
+	}
+	return &r.Round, nil
+}
