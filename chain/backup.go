@@ -112,6 +112,12 @@ func unpack(dir string, archive *tar.Reader) error {
 		if err != nil || header.Typeflag != tar.TypeReg || top != logDir && top != consensusDir {
 			return fmt.Errorf("%.100q is no part of a node's backup", header.Name)
 		}
+		// A few bytes of such an archive could fill any disk.
+		for record := range header.PAXRecords {
+			if strings.HasPrefix(record, "GNU.sparse.") {
+				return fmt.Errorf("%.100q is stored as a sparse file, which no node's backup has; pack it again without --sparse", header.Name)
+			}
+		}
 		if err := unpackFile(filepath.Join(dir, name), archive); err != nil {
 			return err
 		}

@@ -16,6 +16,8 @@ import (
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 )
 
+const defaultMaxBody = 8 << 20
+
 // GatewayConfig describes a Gateway. Broker, Signer, Topics and Under are required.
 type GatewayConfig struct {
 	PublisherConfig
@@ -56,7 +58,7 @@ func NewGateway(ctx context.Context, config GatewayConfig) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{under: under, maxBody: cmp.Or(config.MaxBody, 8<<20), queued: config.Queue != ""}
+	g := &Gateway{under: under, maxBody: cmp.Or(config.MaxBody, defaultMaxBody), queued: config.Queue != ""}
 	if g.publisher, err = NewPublisher(ctx, config.PublisherConfig); err != nil {
 		return nil, err
 	}

@@ -42,8 +42,16 @@ func (a *API) gate(r route, ctx huma.Context, next func(huma.Context)) {
 		return
 	}
 	req.Body = http.MaxBytesReader(w, req.Body, r.maxBody+1)
-	next(huma.WithValue(ctx, callKey{}, c))
-	a.metrics.observe(r.id, ctx.Status(), began)
+	// Health checks have small answers, and reports and backups are few at a time.
+	if r.access == anyone || r.heavy {
+		next(huma.WithValue(ctx, callKey{}, c))
+		a.metrics.observe(r.id, ctx.Status(), began)
+		return
+	}
+	charged := &chargedWriter{ResponseWriter: w, allowance: c.allowance}
+	next(huma.WithValue(humago.NewContext(ctx.Operation(), req, charged), callKey{}, c))
+	charged.begin()
+	a.metrics.observe(r.id, charged.status, began)
 }
 
 // admit decides on a request from its headers. Nothing is charged to a member

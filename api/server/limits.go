@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
+	"github.com/counterfoil/counterfoil/internal/crowd"
 )
 
 // Limits bound what each member, with all its keys together, may ask of one
@@ -33,8 +34,8 @@ const (
 	defaultRequests = 10_000
 	defaultClaims   = 2_000_000
 
-	// A member's open requests may weigh maxOpenBytes: each its body, and
-	// requestWeight for being open at all.
+	// A member's open requests may weigh maxOpenBytes: each its body, what it
+	// has yet to read of its answer, and requestWeight for being open at all.
 	maxOpenBytes      = 128 << 20
 	maxOpenAdminBytes = 8 << 20
 	requestWeight     = 32 << 10
@@ -122,13 +123,8 @@ func (all *allowances) of(r route, c *call) allowance {
 	return allowance{share: part, whole: all.wholes[whole]}
 }
 
-// source returns where a request came from. One machine may hold a whole IPv6 /64.
-func source(req *http.Request) netip.Prefix {
-	from, _ := netip.ParseAddrPort(req.RemoteAddr) // callers with no address count as one
-	addr := from.Addr().Unmap()
-	prefix, _ := addr.Prefix(min(addr.BitLen(), 64))
-	return prefix
-}
+// source returns where a request came from.
+func source(req *http.Request) netip.Prefix { return crowd.Source(req.RemoteAddr) }
 
 // An allowance is a share of a whole. The share is always charged first, so what
 // it refuses costs the others nothing.
@@ -166,6 +162,24 @@ func (b *budget) enter(weight, slots int64) error {
 func (b *budget) leave(weight, slots int64) {
 	b.bytes.Release(weight)
 	b.heavy.Release(slots)
+}
+
+// hold charges for an answer until release is called. One of any size fits when
+// little else is open.
+func (a allowance) hold(size int) (release func(), refusal *problemError) {
+	weight := min(int64(size), a.share.quota.bytes/2)
+	if !a.share.bytes.TryAcquire(weight) {
+		return nil, a.share.tooMuchUnread()
+	}
+	if !a.whole.bytes.TryAcquire(weight) {
+		a.share.bytes.Release(weight)
+		return nil, a.whole.tooMuchUnread()
+	}
+	return func() { a.whole.bytes.Release(weight); a.share.bytes.Release(weight) }, nil
+}
+
+func (b *budget) tooMuchUnread() *problemError {
+	return rateLimited(0, "%s has too many requests open, or answers unread, at this node", b.holder)
 }
 
 // scanning runs f in its turn among the member's scans. The limit on open

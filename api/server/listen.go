@@ -9,10 +9,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/counterfoil/counterfoil/internal/crowd"
 	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
@@ -37,9 +37,13 @@ const (
 	headerTimeout = 10 * time.Second
 	// responseTimeout covers the slowest body, the longest wait and the reply.
 	responseTimeout = 3 * time.Minute
-	// maxConnections bounds those from one address, so that it cannot take all of
-	// the node's file descriptors.
-	maxConnections = 4096
+	idleTimeout     = 2 * time.Minute
+	maxHeaderBytes  = 16 << 10
+
+	// An HTTP/2 connection carries many requests, each of which a caller can stall.
+	// So that these stay few, it is offered only up to maxHTTP2 connections.
+	maxHTTP2        = 128
+	maxHTTP2Streams = 100
 )
 
 // A Listener is a bound address and the HTTP server on it.
@@ -48,11 +52,11 @@ type Listener struct {
 	server   *http.Server
 	scheme   string
 	drain    context.CancelFunc
+	open     *crowd.Crowd
 
 	mu sync.Mutex
 	// unused holds the connections that have not yet sent a request.
 	unused map[net.Conn]bool
-	open   map[netip.Addr]int
 }
 
 // drainKey holds, in a request's context, one that ends when shutdown begins.
@@ -72,25 +76,43 @@ func Listen(cfg ListenConfig) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newListener(bound, secure, cfg.Logger), nil
+}
+
+func newListener(bound net.Listener, secure *tls.Config, logger *slog.Logger) *Listener {
 	draining, drain := context.WithCancel(context.Background())
-	l := &Listener{listener: bound, scheme: "http", drain: drain, unused: map[net.Conn]bool{}, open: map[netip.Addr]int{}}
+	l := &Listener{listener: bound, scheme: "http", drain: drain, open: crowd.New(crowd.MaxConnections), unused: map[net.Conn]bool{}}
 	if secure != nil {
-		l.listener, l.scheme = tls.NewListener(bound, secure), "https"
+		l.listener, l.scheme = tls.NewListener(bound, l.rationHTTP2(secure)), "https"
 	}
 	l.server = &http.Server{
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       bodyTimeout,
 		WriteTimeout:      responseTimeout,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    16 << 10,
-		HTTP2:             &http.HTTP2Config{WriteByteTimeout: streamPatience, SendPingTimeout: time.Minute},
-		ErrorLog:          slog.NewLogLogger(httpLog{cfg.Logger.Handler()}, slog.LevelError),
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxHTTP2Streams, WriteByteTimeout: streamPatience, SendPingTimeout: time.Minute},
+		ErrorLog:          slog.NewLogLogger(httpLog{logger.Handler()}, slog.LevelError),
 		ConnState:         l.track,
 		BaseContext: func(net.Listener) context.Context {
 			return context.WithValue(context.Background(), drainKey{}, draining)
 		},
 	}
-	return l, nil
+	return l
+}
+
+// rationHTTP2 wraps a configuration that is chosen afresh for each client.
+func (l *Listener) rationHTTP2(secure *tls.Config) *tls.Config {
+	rationed := secure.Clone()
+	rationed.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		config, err := secure.GetConfigForClient(hello)
+		if err == nil && l.open.Len() > maxHTTP2 {
+			config = config.Clone()
+			config.NextProtos = []string{"http/1.1"}
+		}
+		return config, err
+	}
+	return rationed
 }
 
 // tlsConfig returns nil where plain HTTP is acceptable.
@@ -145,32 +167,15 @@ func (l *Listener) closeUnused() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for conn := range l.unused {
-		drop(conn)
+		crowd.Drop(conn)
 	}
-}
-
-// drop closes a connection without TLS's farewell, which could block.
-func drop(conn net.Conn) {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	_ = conn.Close()
 }
 
 func (l *Listener) track(conn net.Conn, state http.ConnState) {
-	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+	l.open.Track(conn, state)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.unused, conn)
-	switch state {
-	case http.StateNew:
+	if delete(l.unused, conn); state == http.StateNew {
 		l.unused[conn] = true
-		if l.open[from]++; l.open[from] > maxConnections {
-			drop(conn)
-		}
-	case http.StateClosed, http.StateHijacked:
-		if l.open[from]--; l.open[from] == 0 {
-			delete(l.open, from)
-		}
 	}
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -17,6 +18,20 @@ import (
 )
 
 const tokenScheme = "accessToken"
+
+// maxBodyValues bounds the values in a request's JSON. Huma builds each in memory,
+// at fifty times the size of the smallest, before it looks at the schema.
+const maxBodyValues = 1 << 14
+
+var jsonFormat = huma.Format{
+	Marshal: huma.DefaultJSONFormat.Marshal,
+	Unmarshal: func(data []byte, v any) error {
+		if wire.Values(data) > maxBodyValues {
+			return fmt.Errorf("it has more than %d JSON values", maxBodyValues)
+		}
+		return huma.DefaultJSONFormat.Unmarshal(data, v)
+	},
+}
 
 // humaConfig leaves out huma's documentation pages, which load scripts from
 // elsewhere and would not pass the gate.
@@ -41,7 +56,7 @@ func humaConfig() huma.Config {
 				}},
 			},
 		},
-		Formats:       map[string]huma.Format{jsonType: huma.DefaultJSONFormat, "json": huma.DefaultJSONFormat},
+		Formats:       map[string]huma.Format{jsonType: jsonFormat, "json": jsonFormat},
 		DefaultFormat: jsonType,
 		// A mistyped filter must not pass for an empty one.
 		RejectUnknownQueryParameters: true,

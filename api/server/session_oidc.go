@@ -29,6 +29,8 @@ type OpenID struct {
 	exchanges *rate.Limiter
 }
 
+const exchangesPerSecond, exchangeBurst = 10, 50
+
 // NewOpenID checks the settings, and asks no provider. Browsers reach the node at nodeURL.
 func NewOpenID(nodeURL string, providers ...OpenIDProvider) (*OpenID, error) {
 	u, err := url.Parse(nodeURL)
@@ -37,7 +39,7 @@ func NewOpenID(nodeURL string, providers ...OpenIDProvider) (*OpenID, error) {
 		return nil, fmt.Errorf("the node's URL, %.200q, must be like https://ledger.example:26601", nodeURL)
 	}
 	u.Path = strings.TrimRight(u.Path, "/") + "/console/"
-	o := &OpenID{console: u, byMember: map[string]*oidc.Provider{}, exchanges: rate.NewLimiter(10, 50)}
+	o := &OpenID{console: u, byMember: map[string]*oidc.Provider{}, exchanges: rate.NewLimiter(exchangesPerSecond, exchangeBurst)}
 	for i, config := range providers {
 		if o.byMember[config.Member] != nil {
 			return nil, fmt.Errorf("member %s has two providers", config.Member)

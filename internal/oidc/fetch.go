@@ -22,6 +22,8 @@ const (
 	// restAfterFailure is how long they do so without its being asked again, so that
 	// a provider that hangs does not hold up every login.
 	restAfterFailure = 30 * time.Second
+
+	fetchesPerSecond, fetchBurst = 2, 10
 )
 
 // A transport carries every request to one provider, and holds each URL that the
@@ -44,7 +46,7 @@ type document struct {
 }
 
 func newTransport(base http.RoundTripper, now func() time.Time) *transport {
-	return &transport{base: base, now: now, fetches: rate.NewLimiter(2, 10), copies: map[string]document{}}
+	return &transport{base: base, now: now, fetches: rate.NewLimiter(fetchesPerSecond, fetchBurst), copies: map[string]document{}}
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {

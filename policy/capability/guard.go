@@ -1,10 +1,12 @@
 package capability
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -68,6 +70,12 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		challenge(w, err)
 		return
 	}
+	leave, err := g.door.enter(token.Holder)
+	if err != nil {
+		challenge(w, err)
+		return
+	}
+	defer leave()
 	resource, err := resourceOf(g.Resource, r.URL)
 	if err != nil {
 		refuse(w, http.StatusBadRequest, err)
@@ -140,7 +148,7 @@ func resourceOf(service string, u *url.URL) (string, error) {
 // Proxy forwards to a service what a [Guard] has let through. The service gets the
 // holder's subject in the header Foil-Subject, and neither the token nor the proof.
 func Proxy(service *url.URL, failed func(error)) http.Handler {
-	return &httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(service)
 			r.SetXForwarded()
@@ -160,4 +168,23 @@ func Proxy(service *url.URL, failed func(error)) http.Handler {
 			refuse(w, http.StatusBadGateway, errors.New("the service behind this proxy did not answer"))
 		},
 	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { proxy.ServeHTTP(upgrader{w, r.Context()}, r) })
+}
+
+// An upgrader ends a connection that has changed protocol when its request ends.
+// ReverseProxy closes only the service's side, and would wait for ever on a caller
+// who neither reads nor hangs up.
+type upgrader struct {
+	http.ResponseWriter
+	request context.Context
+}
+
+func (u upgrader) Unwrap() http.ResponseWriter { return u.ResponseWriter }
+
+func (u upgrader) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(u.ResponseWriter).Hijack()
+	if err == nil {
+		context.AfterFunc(u.request, func() { _ = conn.Close() })
+	}
+	return conn, buffered, err
 }

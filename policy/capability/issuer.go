@@ -125,6 +125,12 @@ func (i *Issuer) Handler(url string) (http.Handler, error) {
 			challenge(w, err)
 			return
 		}
+		leave, err := door.enter(holder)
+		if err != nil {
+			challenge(w, err)
+			return
+		}
+		defer leave()
 		switch g, err := i.serve(r, holder); {
 		case err == nil:
 			answer(w, http.StatusOK, "application/json", g)

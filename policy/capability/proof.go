@@ -70,7 +70,17 @@ const (
 	proofPeriod    = 2 * jwt.Leeway
 )
 
-var errTooMany = errors.New("too many requests with this key; try again in a minute or two")
+// Limits on the requests that are open at once. Each may hold a connection to the
+// service behind a proxy for as long as its token lasts.
+const (
+	maxOpen      = 4096
+	maxOpenOfKey = 256
+)
+
+var (
+	errTooMany     = errors.New("too many requests with this key; try again in a minute or two")
+	errTooManyOpen = errors.New("too many requests are open; try again once one has ended")
+)
 
 // A door checks the proofs of one service.
 type door struct {
@@ -85,6 +95,8 @@ type door struct {
 	since       time.Time
 	seen, older map[[sha256.Size]byte]struct{}
 	counts      map[pki.KeyID]int
+	open        map[pki.KeyID]int
+	allOpen     int
 }
 
 func newDoor(origin string) (*door, error) {
@@ -92,7 +104,7 @@ func newDoor(origin string) (*door, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("the URL at which callers reach the service is like https://gate.example:8443, with no path")
 	}
-	return &door{origin: u, opened: time.Now()}, nil
+	return &door{origin: u, opened: time.Now(), open: map[pki.KeyID]int{}}, nil
 }
 
 // admit checks a request's proof. Only one whose key expected accepts is remembered.
@@ -126,6 +138,25 @@ func (d *door) admit(r *http.Request, token string, now time.Time, expected func
 		return err
 	}
 	return d.spend(key, c.ID, now)
+}
+
+// enter counts an admitted request as open, until leave is called.
+func (d *door) enter(key pki.KeyID) (leave func(), err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.allOpen >= maxOpen || d.open[key] >= maxOpenOfKey {
+		return nil, errTooManyOpen
+	}
+	d.allOpen++
+	d.open[key]++
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.allOpen--
+		if d.open[key]--; d.open[key] == 0 {
+			delete(d.open, key)
+		}
+	}, nil
 }
 
 // spend remembers a proof for at least as long as it could be accepted.

@@ -120,11 +120,7 @@ func (g *Guard) Run(ctx context.Context) error {
 	// The last answers must still be recorded.
 	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopRecording()
-	server := &http.Server{
-		Handler:     http.HandlerFunc(g.serve),
-		ReadTimeout: answerTime, WriteTimeout: 2 * answerTime, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 8 << 10,
-		ErrorLog: slog.NewLogLogger(g.config.Logger.Handler(), slog.LevelWarn),
-	}
+	server := newServer(http.HandlerFunc(g.serve), g.config.Logger)
 	var workers sync.WaitGroup
 	workers.Go(func() { g.recorder.Run(recording) })
 	workers.Go(func() { g.denials.run(recording) })

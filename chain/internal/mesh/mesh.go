@@ -22,6 +22,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/internal/quiet"
+	"github.com/counterfoil/counterfoil/internal/crowd"
 )
 
 // A Handler hears from peers, which it knows by their names on the roster.
@@ -44,8 +45,12 @@ type Config struct {
 	Logger    *slog.Logger
 }
 
-// maxConnections bounds inbound connections, those still shaking hands included.
-const maxConnections = 4 * entry.MaxNodes
+const (
+	// maxConnections bounds inbound connections. At that number CometBFT stops
+	// accepting, so those that have yet to show a key on the roster get only a part.
+	maxConnections = 4 * entry.MaxNodes
+	maxHandshakes  = 2 * entry.MaxNodes
+)
 
 // A Mesh is a node's connections. It is safe for concurrent use.
 type Mesh struct {
@@ -54,6 +59,10 @@ type Mesh struct {
 	transport *p2p.MultiplexTransport
 	sw        *p2p.Switch
 	slot      *slot
+	// strangers have connected and not been admitted. Those that CometBFT has closed
+	// since stay listed, which costs nothing: they are their source's first to go.
+	strangers *crowd.Crowd
+	port      int
 
 	mu       sync.RWMutex
 	admitted map[p2p.ID]entry.Node
@@ -68,7 +77,7 @@ type Mesh struct {
 func New(cfg Config) *Mesh {
 	key := p2p.NodeKey{PrivKey: cmted25519.PrivKey(cfg.Key)}
 	m := &Mesh{
-		cfg: cfg, self: key.ID(), slot: newSlot(), dials: map[p2p.ID]*dial{},
+		cfg: cfg, self: key.ID(), slot: newSlot(), strangers: crowd.New(maxHandshakes), dials: map[p2p.ID]*dial{},
 		poke: make(chan struct{}, 1), stop: make(chan struct{}),
 	}
 	own := newReactor(m)
@@ -87,6 +96,7 @@ func New(cfg Config) *Mesh {
 	settings := transportSettings()
 	m.transport = p2p.NewMultiplexTransport(info, key, p2p.MConnConfig(settings))
 	p2p.MultiplexTransportMaxIncomingConnections(maxConnections)(m.transport)
+	p2p.MultiplexTransportConnFilters(m.arrive)(m.transport)
 	m.sw = p2p.NewSwitch(settings, m.transport, p2p.SwitchPeerFilters(m.filter))
 	m.sw.SetLogger(quiet.Logger(cfg.Logger, nil))
 	m.sw.SetNodeInfo(info)
@@ -117,6 +127,7 @@ func (m *Mesh) Start() error {
 	if tcp.IP == nil {
 		tcp.IP = net.IPv6unspecified
 	}
+	m.port = tcp.Port
 	if err := m.transport.Listen(*p2p.NewNetAddress(m.self, tcp)); err != nil {
 		return fmt.Errorf("listening for other nodes: %w", err)
 	}
@@ -165,10 +176,19 @@ func (m *Mesh) lookup(id p2p.ID) (entry.Node, bool) {
 	return n, ok
 }
 
+// arrive sees every connection before its handshake, those that this node dials too.
+func (m *Mesh) arrive(_ p2p.ConnSet, conn net.Conn, _ []net.IP) error {
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok && local.Port == m.port {
+		m.strangers.Add(conn)
+	}
+	return nil
+}
+
 func (m *Mesh) filter(_ p2p.IPeerSet, p p2p.Peer) error {
 	if _, ok := m.lookup(p.ID()); !ok {
 		return errors.New("its key is not on the roster")
 	}
+	m.strangers.RemoveFrom(p.RemoteAddr())
 	return nil
 }
 

@@ -3,6 +3,7 @@ package broker
 import (
 	"bufio"
 	"encoding/binary"
+	"fmt"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -14,6 +15,10 @@ const (
 	frameHead     = 7 // A type, a channel and a length.
 	contentHeader = 2 // The type of the frame with a message's properties.
 )
+
+// maxBody is RabbitMQ's own ceiling. The client library has none, and would gather
+// a body for as long as a broker went on sending it.
+const maxBody = 512 << 20
 
 // The client library closes the connection on a table beyond these limits, and
 // RabbitMQ has none. One such message would block its queue for ever.
@@ -64,6 +69,10 @@ func (c *headerCutter) nextFrame() error {
 		frame, err := c.in.Peek(int(size))
 		if err != nil {
 			return err
+		}
+		// The body's size follows the class and the weight.
+		if at := frameHead + 4; len(frame) >= at+8 && binary.BigEndian.Uint64(frame[at:]) > maxBody {
+			return fmt.Errorf("the broker announces a message of more than %d bytes", maxBody)
 		}
 		if c.instead = cutFrame(frame); c.instead != nil {
 			c.cut.Store(true)

@@ -11,6 +11,11 @@ import (
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
+const (
+	maxPasswordFile = 4 << 10
+	maxPEM          = 4 << 20
+)
+
 // ReadPassword returns the password in a file, less its line end, or in an
 // environment variable. With neither named it returns "".
 func ReadPassword(file, variable string) (string, error) {
@@ -18,7 +23,7 @@ func ReadPassword(file, variable string) (string, error) {
 	case file != "" && variable != "":
 		return "", errors.New("the password comes from a file or from a variable, not both")
 	case file != "":
-		text, err := textfile.Read(file, 4096)
+		text, err := textfile.Read(file, maxPasswordFile)
 		if err != nil {
 			return "", fmt.Errorf("password file: %w", err)
 		}
@@ -37,13 +42,12 @@ func ReadPassword(file, variable string) (string, error) {
 // a client certificate with its key, which may share its file. Any may be "". If
 // all are, the result is nil.
 func ReadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
-	const limit = 4 << 20
 	if caFile == "" && certFile == "" && keyFile == "" {
 		return nil, nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {
-		text, err := textfile.Read(caFile, limit)
+		text, err := textfile.Read(caFile, maxPEM)
 		if err != nil {
 			return nil, err
 		}
@@ -58,13 +62,13 @@ func ReadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
 		}
 		return config, nil
 	}
-	cert, err := textfile.Read(certFile, limit)
+	cert, err := textfile.Read(certFile, maxPEM)
 	if err != nil {
 		return nil, err
 	}
 	key := cert
 	if keyFile != "" {
-		if key, err = textfile.Read(keyFile, limit); err != nil {
+		if key, err = textfile.Read(keyFile, maxPEM); err != nil {
 			return nil, err
 		}
 	}

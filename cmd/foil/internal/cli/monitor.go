@@ -15,6 +15,8 @@ import (
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
+const maxWebhookFile = 16 << 10
+
 type monitorCmd struct {
 	State       string        `type:"nonempty" default:"foil-monitor" placeholder:"DIR" help:"Keeps the last checkpoint and the evidence of forks (default: foil-monitor)."`
 	Every       time.Duration `default:"5s" placeholder:"DURATION" help:"How often to ask the nodes (default: 5s)."`
@@ -86,7 +88,7 @@ func (c *monitorCmd) readWebhook(a *app) (*audit.Webhook, error) {
 		return nil, errors.New("--webhook-file names a file that holds the URL, so that other users cannot see it; or set FOIL_WEBHOOK")
 	}
 	if c.WebhookFile != "" {
-		text, err := textfile.Read(c.WebhookFile, 16<<10)
+		text, err := textfile.Read(c.WebhookFile, maxWebhookFile)
 		if err != nil {
 			return nil, fmt.Errorf("--webhook-file: %w", err)
 		}

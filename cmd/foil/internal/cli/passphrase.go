@@ -44,8 +44,10 @@ func (a *app) newPassphrase() ([]byte, error) {
 	return first, err
 }
 
+const maxPassphraseFile = 4 << 10
+
 func (a *app) readPassphraseFile() ([]byte, error) {
-	data, err := a.read(a.PassphraseFile, 4<<10)
+	data, err := a.read(a.PassphraseFile, maxPassphraseFile)
 	if err == nil {
 		data, err = textfile.Clean(data)
 	}

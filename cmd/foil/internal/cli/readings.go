@@ -41,8 +41,10 @@ func parseReadings(lines []string) (readings, error) {
 	return all, nil
 }
 
+const maxReadingsFile = 64 << 10
+
 func readReadings(path string) (readings, error) {
-	text, err := textfile.Read(path, 64<<10)
+	text, err := textfile.Read(path, maxReadingsFile)
 	if err != nil {
 		return nil, err
 	}
