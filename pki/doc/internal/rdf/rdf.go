@@ -128,7 +128,8 @@ func (p *Processor) expand(document any, context []any) (any, error) {
 	own.count(document, false)
 	outer.count(context, true)
 	values, inline := float64(own.values), own.inline+outer.inline
-	work := values*values/8 + values*float64(inline)/16 + parsingWork(own.inline)
+	// Each value may copy the context, and may have a prefix as long as the context.
+	work := values*(256+float64(inline)/16) + parsingWork(own.inline)
 	if own.scoped || outer.scoped {
 		work += values * parsingWork(inline)
 	}
@@ -192,6 +193,12 @@ func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	}
 	if fault := checkExpanded(ld.Arrayify(expanded), true); fault != nil {
 		return nil, fault.in(document)
+	}
+	// The library compares each value of a property with all the others.
+	var size census
+	size.count(document, false)
+	if err := p.spend(float64(size.values) * float64(size.values) / 4); err != nil {
+		return nil, err
 	}
 	dataset, err := ld.NewJsonLdApi().ToRDF(expanded, p.options)
 	if err != nil {
