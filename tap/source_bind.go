@@ -125,10 +125,8 @@ func (b *binder) declare(ctx context.Context) error {
 		}
 	}
 	arguments := amqp.Table{"x-queue-type": b.queueType()}
-	// From version 4 a quorum queue drops a message after 20 deliveries, unless this
-	// says otherwise. Before that, this makes it drop one at the second.
-	if b.queueType() == "quorum" && !strings.HasPrefix(asText(b.conn.Properties["version"]), "3.") {
-		arguments["x-delivery-limit"] = int32(-1)
+	if b.queueType() == "quorum" {
+		arguments = b.conn.QuorumQueue()
 	}
 	if b.Temporary {
 		arguments["x-expires"] = int32(5 * 60 * 1000) // In case the tap is killed.

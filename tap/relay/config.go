@@ -34,6 +34,9 @@ type Config struct {
 	// Relay is away. The default is the subject's name and "relay", as in
 	// factory.edge.relay, or on MQTT factory/edge/relay.
 	Queue string
+	// Quorum makes the AMQP queues that the Relay declares replicated ones. A cluster
+	// needs it: while a classic queue's node is down, its publishers are refused.
+	Quorum bool
 
 	// Authority, if set, is the directory of the provider's master key, which is
 	// made if there is none. The Relay then issues the consumers' keys itself.
@@ -85,5 +88,7 @@ func (c *Config) complete() error {
 }
 
 func (c *Config) place(b tap.Broker) (link.Place, error) {
-	return link.NewPlace(broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS}, b.Prefix, b.Exchange, b.MQTTVersion, c.Logger)
+	p, err := link.NewPlace(broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS}, b.Prefix, b.Exchange, b.MQTTVersion, c.Logger)
+	p.Quorum = c.Quorum
+	return p, err
 }

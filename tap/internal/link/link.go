@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"strings"
 	"time"
 
@@ -32,6 +33,18 @@ type Place struct {
 	Exchange    string // A topic exchange, for AMQP.
 	MQTTVersion string
 	Logger      *slog.Logger
+	// Quorum has the lasting AMQP queues that are made here replicated.
+	Quorum bool
+}
+
+// lasting returns all the arguments of a durable queue.
+func (p Place) lasting(conn *broker.AMQP, arguments amqp.Table) amqp.Table {
+	if !p.Quorum {
+		return arguments
+	}
+	all := conn.QuorumQueue()
+	maps.Copy(all, arguments)
+	return all
 }
 
 // Name returns what topic t is called at this place.
@@ -67,14 +80,20 @@ func prepare(ctx context.Context, conn *broker.AMQP, setup func(*amqp.Channel) e
 	return nil
 }
 
+// absent reports whether a queue or exchange does not exist. One whose node of a
+// cluster is down is "not found" too, in other words, and is worth waiting for.
+func absent(err error) bool {
+	e, ok := errors.AsType[*amqp.Error](err)
+	return ok && e.Code == amqp.NotFound && strings.HasPrefix(e.Reason, "NOT_FOUND - no ")
+}
+
 // refusal marks the AMQP errors that another attempt would only repeat.
 func refusal(err error) error {
 	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
 		if e.Code == amqp.PreconditionFailed && strings.Contains(e.Reason, "message size") {
 			return fmt.Errorf("the broker %w: %s", broker.ErrMessageRefused, e.Reason)
 		}
-		switch e.Code {
-		case amqp.AccessRefused, amqp.NotFound, amqp.PreconditionFailed:
+		if e.Code == amqp.AccessRefused || e.Code == amqp.PreconditionFailed || absent(err) {
 			return fmt.Errorf("the broker %w: %s", broker.ErrRefused, e.Reason)
 		}
 	}
