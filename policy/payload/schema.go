@@ -1,6 +1,7 @@
 package payload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -77,8 +78,13 @@ func compileSchema(document any) (step, error) {
 	c.DefaultDraft(jsonschema.Draft2020)
 	c.UseLoader(nowhere{})
 	c.AssertFormat()
+	// The library's own words begin with the pattern, and a long one leaves no room for the cause.
+	var badPattern error
 	c.UseRegexpEngine(func(pattern string) (jsonschema.Regexp, error) {
 		compiled, size, err := compileRegexp(pattern)
+		if err != nil && len(pattern) > 100 {
+			badPattern = fmt.Errorf("the pattern %.40q: %w", pattern, err)
+		}
 		return sizedRegexp{compiled, size}, err
 	})
 	if err := c.AddResource(schemaURL, document); err != nil {
@@ -86,7 +92,7 @@ func compileSchema(document any) (step, error) {
 	}
 	schema, err := c.Compile(schemaURL)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
-		return nil, fmt.Errorf("not a JSON Schema: %w", firstFault(invalid.Err))
+		return nil, fmt.Errorf("not a JSON Schema: %w", cmp.Or(badPattern, firstFault(invalid.Err)))
 	}
 	if outside, ok := errors.AsType[*jsonschema.LoadURLError](err); ok {
 		return nil, fmt.Errorf("%.80q: %w", outside.URL, errOutside)
