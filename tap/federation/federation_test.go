@@ -16,6 +16,7 @@ import (
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
+	"github.com/counterfoil/counterfoil/tap/internal/link"
 )
 
 // The cases run in turn on one federation. That a message did not come is shown by a
@@ -41,7 +42,7 @@ func TestFederation(t *testing.T) {
 		test func(rig)
 	}{
 		{"cycle", testCycle}, {"terms", testTerms}, {"forgery", testForgery}, {"return", testReturn},
-		{"interests", testInterests}, {"role", testRole}, {"kill", testKill}, {"outage", testOutage},
+		{"interests", testInterests}, {"role", testRole}, {"backlog", testBacklog}, {"kill", testKill}, {"outage", testOutage},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(r.rig(t)) })
 	}
@@ -287,6 +288,10 @@ func testInterests(r rig) {
 	has()
 	r.noRoute("factory/i/metal")
 
+	looping := tap.SubscriberConfig{Broker: r.broker("carrier"), Ledger: config.Ledger, DeadLetter: "carrier/bins/dead"}
+	if _, err := Subscribe(r.ctx, looping, "carrier/bins/1"); err == nil || !strings.Contains(err.Error(), "dead letters") {
+		r.Errorf("dead letters among the topics: %v", err)
+	}
 	if _, err := Subscribe(r.ctx, tap.SubscriberConfig{Broker: r.broker("carrier"), Ledger: config.Ledger}, "carrier/unlisted"); !errors.Is(err, api.ErrNotFound) {
 		r.Errorf("a topic in no virtual one: %v", err)
 	}
@@ -300,11 +305,25 @@ func testRole(r rig) {
 		r.Errorf("with no role: %v", err)
 	}
 	r.submit("outsider", contracts.SetSubject{Subject: "outsider/link", Roles: []string{Role}})
-	config.Ledger = r.client(key)
+	var l *Link
 	r.await("the role to count", func() bool {
-		l, err := Start(r.ctx, config)
-		return err == nil && l.Close() == nil
+		l, _ = Start(r.ctx, config)
+		return l != nil
 	})
+	r.must(l.Close())
+}
+
+// A peer that never collects holds up nobody.
+func testBacklog(r rig) {
+	config := topology("outsider", r.root, r.TempDir(), r.admins["outsider"], r.keys["outsider"])
+	config.Peers, config.Backlog, config.Logger = []Peer{{Member: "absent"}}, 10, r.logger("backlog")
+	l, err := Start(r.ctx, config)
+	r.must(err)
+	defer l.Close()
+	r.must(l.post(r.ctx, map[string][]*link.Outgoing{"absent": {letter("absent", []byte("first")), letter("absent", []byte("second"))}}))
+	left, err := r.channel("outsider").Consume(mailQueue("absent"), "", true, false, false, false, nil)
+	r.must(err)
+	r.next(left, "second")
 }
 
 // The carrier's link sends, carries and receives, and is killed in the middle of each burst.

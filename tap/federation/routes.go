@@ -9,6 +9,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/catalogue"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
 // A VirtualTopic is the data sources that have one set of terms, up to order and equivalence.
@@ -86,7 +87,8 @@ func (r Route) String() string { return fmt.Sprintf("%s to %s, for %s", r.Topic,
 func (l *Link) plan(c *catalogue.Catalogue) (routes []Route) {
 	for _, theirs := range c.Listings {
 		i := slices.IndexFunc(l.config.Peers, func(p Peer) bool { return p.Member == theirs.Member() })
-		if i < 0 {
+		reader := cmp.Or(theirs.Subject, theirs.Member())
+		if i < 0 || topic.Owner(reader) != theirs.Member() { // Nobody reads on another member's right.
 			continue
 		}
 		peer := l.config.Peers[i]
@@ -97,7 +99,7 @@ func (l *Link) plan(c *catalogue.Catalogue) (routes []Route) {
 			for _, pattern := range own.Topics {
 				routes = append(routes, Route{
 					Topic: pattern, To: peer.Member, Via: peer.Via, Listing: theirs.ID,
-					For: cmp.Or(theirs.Subject, peer.Member), Expires: sooner(own.Expires, theirs.Expires),
+					For: reader, Expires: sooner(own.Expires, theirs.Expires),
 				})
 			}
 		}

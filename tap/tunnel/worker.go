@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -285,8 +286,8 @@ func (w *Worker) Done() <-chan struct{} { return w.life.Done() }
 func (w *Worker) Close() error { return w.close() }
 
 func (w *Worker) shutDown() error {
-	for i := len(w.closers) - 1; i >= 0; i-- {
-		w.closers[i]()
+	for _, closer := range slices.Backward(w.closers) {
+		closer()
 	}
 	defer w.fail(nil)
 	return context.Cause(w.life)

@@ -5,18 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 	"unicode/utf8"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
+	"github.com/counterfoil/counterfoil/tap/federation"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 )
 
 type subscribeCmd struct {
 	Topic            []string      `sep:"none" placeholder:"PATTERN" help:"Topics to receive, such as 'factory/#'. May be repeated."`
 	Agreement        uint64        `placeholder:"ID" help:"Receive what this agreement gives your member, in place of --topic."`
+	Virtual          []string      `sep:"none" placeholder:"TOPIC" help:"Receive the whole virtual topic that this one of your member's is part of, in place of --topic. May be repeated."`
+	Interests        bool          `help:"Receive the data sources that meet your subject's interests in the catalogue, in place of --topic."`
 	OpenWith         []string      `sep:"none" placeholder:"FILE" help:"A private key with the purpose encrypt, to open sealed messages. May be repeated. By default --key, if it can decrypt."`
 	AcknowledgeEvery time.Duration `default:"10s" help:"With --agreement, how often to sign for the deliveries on the ledger."`
 	NoAcknowledge    bool          `help:"With --agreement, sign for nothing."`
@@ -53,6 +57,7 @@ Examples:
 
   foil subscribe --amqp amqp://localhost --topic 'factory/#' --level receipt
   foil subscribe --amqp amqp://localhost --agreement 42 --open-with lab.key --dir state
+  foil subscribe --amqp amqp://localhost --interests
   foil subscribe --mqtt mqtt://localhost --topic 'factory/#' --queue dashboard --dir state --forward amqp://localhost/local`
 }
 
@@ -62,8 +67,9 @@ func (c *subscribeCmd) config(a *app) (config tap.SubscriberConfig, err error) {
 		Queue: c.Queue, Dir: c.Dir, DeadLetter: c.DeadLetter, Logger: a.messagingLog(),
 		Agreement: c.Agreement, AcknowledgeEvery: c.AcknowledgeEvery, NoAcknowledge: c.NoAcknowledge,
 	}
-	if (len(c.Topic) == 0) == (c.Agreement == 0) {
-		return config, errors.New("give either --topic PATTERN or --agreement ID")
+	ways := []bool{len(c.Topic) > 0, c.Agreement != 0, len(c.Virtual) > 0, c.Interests}
+	if len(slices.DeleteFunc(ways, func(given bool) bool { return !given })) != 1 {
+		return config, errors.New("give either --topic PATTERN or --agreement ID, or else --virtual TOPIC or --interests")
 	}
 	if c.Level == "receipt" {
 		config.Level = tap.LevelReceipt
@@ -114,6 +120,13 @@ func (c *subscribeCmd) Run(a *app) error {
 	config, err := c.config(a)
 	if err != nil {
 		return err
+	}
+	if len(c.Virtual) > 0 || c.Interests {
+		s, err := federation.Subscribe(a.context(), config, c.Virtual...)
+		if err != nil {
+			return tapStatus(err)
+		}
+		return errors.Join(c.receive(a, s.Subscriber), s.Close())
 	}
 	s, err := tap.Subscribe(a.context(), config)
 	if err != nil {
