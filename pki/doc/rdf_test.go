@@ -83,8 +83,8 @@ func TestWorkIsLimited(t *testing.T) {
 	for name, document := range map[string][]byte{
 		"a clique":               []byte(clique.String()),
 		"two stars":              []byte(stars.String()),
-		"a list of equal values": thing(`"steps": [` + strings.Repeat("0,", 400) + `0]`),
-		"many values":            thing(`"name": [` + strings.Repeat("0,", 1<<14) + `0]`),
+		"a list of equal values": thing(`"steps": [` + strings.Repeat("0,", 205) + `0]`),
+		"many values":            thing(`"name": [` + strings.Repeat("0,", 5700) + `0]`),
 		"a context in itself":    []byte(`{"@context": "https://example.org/loop", "urn:p": 1}`),
 		"a vast context":         []byte(`{"@context": {"a": "urn:` + strings.Repeat("x", 200<<10) + `"}, "urn:p": 1}`),
 	} {

@@ -197,7 +197,7 @@ func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	// The library compares each value of a property with all the others.
 	var size census
 	size.count(document, false)
-	if err := p.spend(float64(size.values) * float64(size.values) / 4); err != nil {
+	if err := p.spend(float64(size.values) * float64(size.values)); err != nil {
 		return nil, err
 	}
 	dataset, err := ld.NewJsonLdApi().ToRDF(expanded, p.options)

@@ -74,7 +74,7 @@ func labellingWork(quads []*ld.Quad) (work float64) {
 		}
 		// Each step copies the labels so far, and hashes the node's statements.
 		size := float64(len(nodes))
-		work += size * orders * (size*size + 16*float64(statements))
+		work += size * orders * (4*size*size + 16*float64(statements))
 	}
 	return work
 }
