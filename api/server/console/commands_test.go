@@ -76,6 +76,19 @@ func (s *story) runShownCommands(b *tab) {
 	paste("Approve it")
 	b.see("2 of the 3 needed")
 
+	as("carrier", "markets/recycler%%2Fscrap")
+	paste("Ask to join")
+	paste("Stay out")
+	paste("Ask to join")
+	as("recycler", "markets/recycler%%2Fscrap")
+	paste("Admit carrier")
+	paste("Invite a member", "MEMBER", "auditor")
+	b.see("Invited")
+	b.seeNo("Requested")
+	as("recycler", "catalogue/recycler%%2Fmembers-only")
+	paste("Withdraw it")
+	b.see("Not found")
+
 	// One key's id in 64 looks like a flag.
 	scanner := seededSigner("")
 	for i := 0; !strings.HasPrefix(scanner.ID().String(), "-"); i++ {

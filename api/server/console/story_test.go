@@ -28,7 +28,7 @@ type story struct {
 	terms                        contracts.Terms
 	message, forged              []byte
 	source, delivery, decision   uint64
-	suspect                      uint64
+	suspect, listing             uint64
 	active, ended, offer, ballot uint64
 }
 
@@ -37,6 +37,7 @@ func newStory(t *testing.T, validators int, text string, configure ...func(*netw
 	s.keys()
 	s.governance()
 	s.agreements()
+	s.catalogue()
 	s.traffic()
 	return s
 }
@@ -162,5 +163,7 @@ func (s *story) pages() [][2]string {
 		{"agreements", "agreements"}, {"agreement", fmt.Sprint("agreements/", s.active)}, {"agreement-ended", fmt.Sprint("agreements/", s.ended)},
 		{"reputation", "reputation"}, {"ratings", "reputation/factory"}, {"proposals", "proposals"}, {"proposal", fmt.Sprint("proposals/", s.ballot)},
 		{"policies", "policies"}, {"policy", "policies/opening-hours?owner=factory"}, {"decisions", "decisions"},
+		{"catalogue", "catalogue"}, {"listing", "catalogue/factory%2Fbins"}, {"suppliers", "suppliers?term=steel"},
+		{"markets", "markets"}, {"market", "markets/recycler%2Fscrap"},
 	}
 }

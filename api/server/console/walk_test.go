@@ -38,6 +38,7 @@ func TestWalks(t *testing.T) {
 	t.Run("verifying", func(t *testing.T) { s.walkVerifying(b.in(t)) })
 	t.Run("forked trust", func(t *testing.T) { checkForkedTrust(b.in(t)) })
 	t.Run("stakeholder", func(t *testing.T) { s.walkAsStakeholder(b.in(t)) })
+	t.Run("catalogue", func(t *testing.T) { s.walkTheCatalogue(b.in(t)) })
 	t.Run("states", func(t *testing.T) { s.compareAgreementStates(b.in(t)) })
 	t.Run("commands", func(t *testing.T) { s.runShownCommands(b.in(t)) })
 	t.Run("quoting", func(t *testing.T) { checkQuoting(b.in(t)) })

@@ -3,6 +3,7 @@
 import { getViewer, hasSession, Problem, session, signIn, signOut } from "./api.js";
 import { agreementPage } from "./pages/agreement.js";
 import { agreementsPage } from "./pages/agreements.js";
+import { cataloguePage, listingPage, marketPage, marketsPage, suppliersPage } from "./pages/catalogue.js";
 import { entryPage } from "./pages/entry.js";
 import { gapsPage } from "./pages/gaps.js";
 import { keyPage, memberPage, membersPage, subjectPage } from "./pages/members.js";
@@ -35,6 +36,9 @@ const routes = new Map([
   ["agreements", { section: "agreements", all: agreementsPage, one: agreementPage }],
   ["reputation", { section: "reputation", all: reputationPage, one: ratingsPage }],
   ["proposals", { section: "proposals", all: proposalsPage, one: proposalPage }],
+  ["catalogue", { section: "catalogue", all: cataloguePage, one: listingPage }],
+  ["suppliers", { section: "catalogue", all: suppliersPage }],
+  ["markets", { section: "markets", all: marketsPage, one: marketPage }],
   ["policies", { section: "policies", all: policiesPage, one: policyPage }],
   ["decisions", { section: "decisions", all: decisionsPage }],
 ]);
@@ -43,6 +47,7 @@ const routes = new Map([
 const menu = [
   ["Ledger", ["overview", "search", "verify", "gaps"]],
   ["Consortium", ["members", "agreements", "reputation", "proposals"]],
+  ["Partners", ["catalogue", "markets"]],
   ["Access", ["policies", "decisions"]],
 ];
 

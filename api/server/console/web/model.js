@@ -11,6 +11,7 @@
  *   "policies": Page<Policy>, "policies/{name}": Page<Policy>,
  *   "reputations": Page<Reputation>, "reputations/{member}": Reputation,
  *   "proposals": Page<Proposal>, "proposals/{id}": Proposal,
+ *   "listings": Page<Listing>, "suppliers": Page<Supplier>, "markets": Page<Market>, "vocabularies/{member}": Vocabulary,
  * }} Routes
  */
 
@@ -87,6 +88,19 @@
  *   ballots: {member: string, approve: boolean, index: number}[], tally: {yes?: string[], no?: string[], waiting?: string[], needed: number},
  * }} Proposal
  */
+
+/** @typedef {{wanted: string, offered: string, is: string, via?: string[]}} Match */
+/**
+ * @typedef {{
+ *   id: string, kind: string, market?: string, subject?: string, sides?: string[], description?: string, terms?: string[],
+ *   area?: {point_e6?: number[], polygons_e6?: number[][][][]}, entity_types?: string[], attributes?: string[], asset?: string,
+ *   origin?: string, endpoint?: string, topics?: string[], offers?: number[], price?: number, unit?: string, delivery_seconds?: number,
+ *   expires?: string, index: number, time: string, by: string, matches?: Match[], metres?: number,
+ * }} Listing
+ */
+/** @typedef {{offer: Listing, score: number, reasons: {criterion: string, points: number, of: number, text: string}[]}} Supplier */
+/** @typedef {{id: string, kind: string, description?: string, broker?: string, expires?: string, participants?: Record<string, string>}} Market */
+/** @typedef {{member: string, relations?: {term: string, is: string, to: string}[], uses?: string[]}} Vocabulary */
 
 /** @param {number} now @param {string | undefined} time */
 const reached = (now, time) => time !== undefined && now >= Date.parse(time);

@@ -12,6 +12,7 @@ import { readReceipt, readTrust } from "../verify/files.js";
 import { standings } from "../verify/judge.js";
 import { openReceipt } from "../verify/trust.js";
 import { Refusal, words } from "../verify/verdict.js";
+import { catalogueLink } from "./catalogue.js";
 /** @import { Entry, Visit } from "../model.js" */
 /** @import { Child } from "../ui/dom.js" */
 /** @import { Sighting } from "../verify/entry.js" */
@@ -81,7 +82,7 @@ function describe({ entry, key }, described) {
       ["Type", code(String(said.type))],
       ["Signer", who(statement.subject)],
       ["Outcome", statement.outcome === 0 ? badge("Accepted", "good") : [badge("Refused", "bad"), " ", code(described?.outcome ?? String(statement.outcome))]],
-      ["Concerns", agreementLink(described?.agreement)],
+      ["Concerns", agreementLink(described?.agreement) ?? catalogueLink(String(said.type), said.body ?? {})],
       ["Body", source(said.body ?? null)],
     ];
   }

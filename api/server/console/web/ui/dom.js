@@ -45,6 +45,8 @@ const outlines = {
   agreements: "M6 3h8l5 5v13H6zM14 3v5h5M9.5 13h6M9.5 17h4",
   reputation: "m12 3.5 2.6 5.5 5.9.8-4.3 4.2 1 6-5.2-2.9L6.8 20l1-6-4.3-4.2 5.9-.8z",
   proposals: "M3 14h18v6H3zM7 14V4h10v10M10 9l1.5 1.5L14 7.5",
+  catalogue: "M12 6C10 4.5 7 4 3 4v14c4 0 7 .5 9 2 2-1.5 5-2 9-2V4c-4 0-7 .5-9 2zM12 6v14",
+  markets: "M3 10l2-6h14l2 6zM5 10v10h14V10M10 20v-5h4v5",
   policies: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
   decisions: "M12 21v-8L5 5M12 13l7-8M5 9.5V5h4.5M19 9.5V5h-4.5",
   good: "M5 12.5 10 17.5 19 7",
