@@ -3,10 +3,13 @@ package tap
 import (
 	"context"
 
+	"github.com/counterfoil/counterfoil/internal/volume"
 	"github.com/counterfoil/counterfoil/tap/internal/spool"
 )
 
 // These reach states that no broker or disk can be made to produce at will.
+
+func (t *Tap) UseDisk(disk volume.FS) { t.disk = disk }
 
 func (t *Tap) UseSpool(s *spool.Spool) { t.spool.Store(s) }
 

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/counterfoil/counterfoil/internal/volume"
 	"github.com/counterfoil/counterfoil/tap/internal/keycache"
 	"github.com/counterfoil/counterfoil/tap/internal/spool"
 )
@@ -24,6 +25,7 @@ const defaultSpoolLimit = 4 << 30
 // A Tap logs the messages that pass through brokers.
 type Tap struct {
 	config  Config
+	disk    volume.FS
 	sources []*source
 	witness witness
 	log     *slog.Logger
@@ -52,7 +54,7 @@ func New(config Config) (*Tap, error) {
 		return nil, errors.New("the spool's limit and the watch interval cannot be negative")
 	}
 	config.SpoolLimit, config.Watch = cmp.Or(config.SpoolLimit, defaultSpoolLimit), cmp.Or(config.Watch, 5*time.Second)
-	t := &Tap{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), ready: make(chan struct{})}
+	t := &Tap{config: config, disk: volume.OS, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), ready: make(chan struct{})}
 	t.witness.canonical = config.Canonical
 	if t.witness.keyring = config.Keyring; !config.NoSignatureCheck {
 		t.witness.checker = keycache.NewChecker(config.Ledger)
@@ -82,7 +84,7 @@ func (t *Tap) Run(ctx context.Context) (err error) {
 	if t.started.Swap(true) {
 		return errors.New("a tap runs once")
 	}
-	s, err := spool.Open(t.config.Dir, t.config.Ledger.Ledger(), t.config.SpoolLimit)
+	s, err := spool.OpenOn(t.disk, t.config.Dir, t.config.Ledger.Ledger(), t.config.SpoolLimit)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/counterfoil/counterfoil/internal/faultfs"
 )
 
-const faultDir = "/spool"
+const faultDir = "/new/spool"
 
 // A world is what a broker and a ledger have been told.
 type world struct {
@@ -124,7 +124,7 @@ func TestEveryStepFails(t *testing.T) {
 
 // The check above must be able to fail.
 func TestAMissingSyncIsNoticed(t *testing.T) {
-	for _, suffix := range []string{segmentSuffix, cursorName, labelName + ".new", faultDir, "/"} {
+	for _, suffix := range []string{segmentSuffix, cursorName, labelName + ".new", faultDir, "/new", "/"} {
 		noticed := false
 		for step := 1; step < 100 && !noticed; step++ {
 			disk, w := faultfs.New(), newWorld()

@@ -75,13 +75,26 @@ func (s *Spool) load(ledger string) (err error) {
 	if err := s.recoverTail(); err != nil {
 		return s.failed(err)
 	}
-	// A killed process may have left names that are only in memory, the directory's own too.
-	if err := errors.Join(s.disk.SyncDir(s.dir), s.disk.SyncDir(filepath.Dir(filepath.Clean(s.dir)))); err != nil {
+	if err := s.syncNames(); err != nil {
 		return s.failed(err)
 	}
 	running := s.cursor
 	running.Running = true
 	return s.save(running)
+}
+
+// syncNames makes the spool's files and each folder on the way to them durable. This
+// run may have made any of them, or one that was killed before it got here.
+func (s *Spool) syncNames() error {
+	dir := filepath.Clean(s.dir)
+	err := s.disk.SyncDir(dir)
+	for ; err == nil && filepath.Dir(dir) != dir; dir = filepath.Dir(dir) {
+		// A folder that the tap may not read is not one that it made.
+		if err = s.disk.SyncDir(filepath.Dir(dir)); errors.Is(err, fs.ErrPermission) {
+			return nil
+		}
+	}
+	return err
 }
 
 func (s *Spool) listSegments() error {
