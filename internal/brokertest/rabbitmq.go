@@ -283,7 +283,14 @@ func (n *rabbitNode) start() (err error) {
 	if n.server, err = n.box.start("rabbitmq", n.env, n.program); err != nil {
 		return err
 	}
-	return n.server.await("completed with")
+	if err = n.server.await("completed with"); err != nil {
+		logs, _ := filepath.Glob(n.box.path("log/*localhost.log"))
+		for _, file := range logs {
+			text, _ := os.ReadFile(file)
+			err = fmt.Errorf("%w\nits log ends:\n%s", err, text[max(len(text)-3000, 0):])
+		}
+	}
+	return err
 }
 
 func (n *rabbitNode) at(name string) *Rabbit {

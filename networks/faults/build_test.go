@@ -28,7 +28,8 @@ var probes = []edit{
 	{"chain/status.go", "time.Since(", "probe.Since("},
 	{"chain/era.go", "NewCosigner(e.self.Name, n.keys.checkpoint)", "NewCosigner(e.self.Name, probe.CheckpointKey(n.keys.checkpoint))"},
 	{"chain/internal/cosign/cosign.go", "t.own.Sign(t.tree)", "probe.Cosign(t.own, t.tree)"},
-	{"chain/internal/engine/signer.go", "return s.sign(vote.Height,", "vote.Timestamp = vote.Timestamp.Add(probe.Skew()); return s.sign(vote.Height,"},
+	{"chain/internal/cosign/cosign.go", "time.Now()", "probe.Now()"},
+	{"chain/internal/engine/signer.go", "return v.signer.SignVote(", "vote.Timestamp = vote.Timestamp.Add(probe.Skew()); return v.signer.SignVote("},
 }
 
 var packageClause = regexp.MustCompile(`(?m)^package \w+$`)

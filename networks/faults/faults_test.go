@@ -50,7 +50,7 @@ func (p plan) pass(t *testing.T) *history {
 }
 
 func shortPlan(t *testing.T, seed uint64, edits ...edit) plan {
-	return plan{brokers: []*brokertest.Rabbit{brokertest.SharedRabbitMQ(t)}, program: build(t, edits...), seed: seed, steps: shortSchedule(seed), patience: patience}
+	return plan{program: build(t, edits...), brokers: []*brokertest.Rabbit{brokertest.SharedRabbitMQ(t)}, seed: seed, steps: shortSchedule(seed), patience: patience}
 }
 
 func TestShortSchedule(t *testing.T) {
@@ -101,7 +101,7 @@ var mutants = []struct {
 	edit                edit
 	invariant, evidence string
 }{
-	{"commit-not-synced", edit{"chain/internal/store/txn.go", "WriteOptions{Sync: sync}", "WriteOptions{Sync: sync && false}"}, "durable", "after a power-cut its disk has"},
+	{"commit-not-synced", edit{"chain/internal/store/txn.go", "WriteOptions{Sync: sync}", "WriteOptions{Sync: sync && false}"}, "durable", "lost its newest commits"},
 	{"entries-not-synced", edit{"chain/internal/store/txn.go", "s.entries.SyncData(), ", ""}, "acknowledged", "that were committed"},
 	{"quorum-of-half", edit{"chain/entry/roster.go", "len(r.Validators())*2/3 + 1", "len(r.Validators()) / 2"}, "quorum", "2 of 4 validators signed"},
 }
@@ -111,8 +111,9 @@ func TestMutants(t *testing.T) {
 	testneed.Long(t)
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
 			p := shortPlan(t, 1, m.edit)
-			p.patience = time.Minute // Sound clients refuse a mutant's receipts, so waits may be in vain.
+			p.patience = 2 * time.Minute // Sound clients refuse a mutant's receipts, so waits may be in vain.
 			h := p.execute(t)
 			broken := h.check()
 			if err := broken[m.invariant]; err == nil || !strings.Contains(err.Error(), m.evidence) {

@@ -92,7 +92,8 @@ func (r *run) note(change func(*history)) {
 // found makes the network's files, with a wire between each two parties.
 func (r *run) found() {
 	t := r.t
-	r.wires = &wires{ctx: r.ctx, changed: make(chan struct{})}
+	r.wires = &wires{changed: make(chan struct{})}
+	r.wires.ctx, r.wires.close = context.WithCancel(t.Context()) // They outlast an abort, for the evidence's sake.
 	manifest, err := networks.LoadManifest("testdata/five.toml")
 	must(t, err)
 	next := 0
@@ -120,7 +121,7 @@ func (r *run) found() {
 	cluster, tapFile := len(r.brokers) > 1, filepath.Join(r.dir, "tap.toml")
 	must(t, os.WriteFile(tapFile, fmt.Appendf(nil, tapSettings, r.brokerURL(theTap), cluster), 0o600))
 	r.client(theTap, "auditor", "tap", "--config", tapFile)
-	r.client(theRelay, "factory", "relay", "--amqp", r.brokerURL(theRelay), "--dir", filepath.Join(r.dir, "relay"))
+	r.client(theRelay, "factory", "relay", "--amqp", r.brokerURL(theRelay), "--dir", filepath.Join(r.dir, "relay"), fmt.Sprint("--quorum=", cluster))
 	r.load.brokerURL = r.brokerURL("load")
 }
 
@@ -312,6 +313,7 @@ func (r *run) end(s syscall.Signal) {
 		p.signal(s)
 	}
 	r.abort(context.Canceled)
+	r.wires.close()
 	r.load.workers.Wait()
 	r.load.watchers.Wait()
 	for _, p := range r.processes {

@@ -15,7 +15,8 @@ import (
 
 // The wires are a proxy on loopback for each pair of parties, and the faults on them.
 type wires struct {
-	ctx context.Context
+	ctx   context.Context
+	close context.CancelFunc
 
 	mu     sync.Mutex
 	faults []*fault
