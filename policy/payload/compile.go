@@ -25,6 +25,7 @@ type kind struct {
 var kinds = []kind{
 	{"schema", (*compiler).schema},
 	{"example", (*compiler).example},
+	{translateRule, (*compiler).translate},
 	{"when", (*compiler).when},
 	{"data_type", (*compiler).dataType},
 	{"rego", (*compiler).rego},
@@ -78,12 +79,16 @@ func Compile(terms contracts.Terms) (*Rules, error) {
 	if err := c.compile(terms.Rules); err != nil {
 		return nil, &contracts.TermsError{Field: "rules", Err: err}
 	}
+	c.warnOfReadings()
+	return &c.Rules, nil
+}
+
+func (c *compiler) warnOfReadings() {
 	for _, r := range c.read {
 		if c.hidden(r.route) || slices.ContainsFunc(c.blurred, r.route.within) {
 			c.warnings = append(c.warnings, fmt.Sprintf("%s reads %.60s, which is dropped, changed or sealed; the consumer learns of it from the messages that arrive", r.rule, r.typed))
 		}
 	}
-	return &c.Rules, nil
 }
 
 // A compiler gathers rules, and what they do to which fields.
@@ -145,15 +150,36 @@ func (c *compiler) mapping(place []string, v *value) error {
 		}
 		found[i] = &given
 	}
-	for i, given := range found {
-		if given == nil {
-			continue
-		}
-		if err := c.rule(kinds[i], append(slices.Clip(place), given.name), given.value); err != nil {
-			return at(given.name, err)
+	for _, one := range inOrder(found) {
+		if err := c.rule(one.kind, append(slices.Clip(place), one.given.name), one.given.value); err != nil {
+			return at(one.given.name, err)
 		}
 	}
 	return nil
+}
+
+type listed struct {
+	kind  kind
+	given *child
+}
+
+// inOrder lists a mapping's rules, with a translation's halves around those that read fields.
+func inOrder(found []*child) (all []listed) {
+	for i, given := range found {
+		if given != nil {
+			all = append(all, listed{kinds[i], given})
+		}
+	}
+	first := slices.IndexFunc(all, func(one listed) bool { return one.kind.name == translateRule })
+	end := len(all)
+	for end > 0 && (all[end-1].kind.name == sealRule || all[end-1].kind.name == narrowRule) {
+		end--
+	}
+	if first < 0 || first == end-1 {
+		return all
+	}
+	all[first].kind = toMiddle
+	return slices.Insert(all, end, listed{fromMiddle, all[first].given})
 }
 
 func kindNames() string {

@@ -113,7 +113,7 @@ func (m *message) edit(p path, change func(*value) (*value, error)) (err error) 
 		return fmt.Errorf("%.80s: %w", p.typed, err)
 	}
 	if !found {
-		m.missed = append(m.missed, p.typed)
+		m.missed, m.misses = append(m.missed, p.typed), append(m.misses, miss{p, m.place, m.entered})
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/counterfoil/counterfoil/policy/translate"
 )
 
 // Limits, in bytes.
@@ -44,13 +47,30 @@ type step func(*message) error
 
 var errWithheld = errors.New("withheld")
 
-// A message is a payload on its way through the rules.
+// A Message is a payload with what a translate rule may need to know of it.
+type Message struct {
+	Payload []byte
+	Topic   string
+	// Time is when it was sent. Zero means now.
+	Time time.Time
+	// Sealed says that its publisher sealed some of its fields.
+	Sealed bool
+}
+
+// A message is a Message on its way through the rules.
 type message struct {
+	Message
 	root     *value
 	unsealed *value // The root as the first seal rule found it.
 	work     meter
 	dataType string
 	missed   []string
+
+	place   []string // Of the rule that is running.
+	entered *value   // The root as it came, or as the last translation left it.
+	misses  []miss
+	forms   []form
+	losses  []translate.Loss
 }
 
 // A SealFunc returns the JSON value that takes the place of a field. The pointer
@@ -70,11 +90,19 @@ type Result struct {
 	// Missed lists the fields that rules name and the payload lacks, as a
 	// misspelt one would be.
 	Missed []string
+	// Losses lists what a lossy translate rule could not carry.
+	Losses []translate.Loss
 }
 
 // Apply runs the rules. Seal may be nil if they seal nothing; its error is wrapped.
 // With no rules any payload passes, JSON or not.
 func (r *Rules) Apply(payload []byte, seal SealFunc) (Result, error) {
+	return r.ApplyTo(Message{Payload: payload}, seal)
+}
+
+// ApplyTo is [Rules.Apply] for a payload whose topic and time are known.
+func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) {
+	payload := sent.Payload
 	if len(r.rules) == 0 {
 		return Result{Payload: payload}, nil
 	}
@@ -85,19 +113,23 @@ func (r *Rules) Apply(payload []byte, seal SealFunc) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	m := &message{root: root}
+	m := &message{Message: sent, root: root, entered: root}
 	for _, one := range r.rules {
+		m.place = one.place
 		if err := one.step(m); errors.Is(err, errWithheld) {
 			return Result{Withheld: describe(one.place), Missed: m.missed}, nil
 		} else if err != nil {
 			return Result{}, &Error{one.place, err}
 		}
 	}
+	if err := m.checkMisses(); err != nil {
+		return Result{}, err
+	}
 	w := writer{out: make([]byte, 0, len(payload)), seal: seal}
 	if err := w.write(m.root); err != nil {
 		return Result{}, err
 	}
-	return Result{Payload: w.out, Sealed: w.sealed, DataType: m.dataType, Missed: m.missed}, nil
+	return Result{Payload: w.out, Sealed: w.sealed, DataType: m.dataType, Missed: m.missed, Losses: m.losses}, nil
 }
 
 // Warnings says how the rules could tell a consumer of fields that it does not

@@ -90,7 +90,7 @@ func (j *job) entityFor(name, typ string, at *tree.Value) (*entity, Target) {
 	t := j.Mapping.target(name)
 	id := cmp.Or(t.ID, "{name}")
 	if name == "" && strings.Contains(id, "{name}") {
-		j.lose(at, "nothing says which entity this belongs to, so its id is made up; give the topic, or an id in a mapping")
+		j.lose(at, "nothing says which entity this belongs to, so its id is made up; a mapping can give one, as can a oneM2M or SensorThings topic")
 	}
 	if id == "{name}" {
 		id = cmp.Or(name, "unnamed")

@@ -150,6 +150,7 @@ var ngsiExamples = []example{
 	{ld, v2, `{ROOM,"t":{"a":1,"a":2}}`, `error: /t/a: the name is repeated`, "", ""},
 	{ld, v2, "{ROOM,\n\"t\":[1,,2]}", `error: line 2: /t/1: not JSON`, "", ""},
 	{ld, v2, "{ROOM}\n{ROOM}", `error: line 2: more follows`, "", ""},
+	{ld, v2, `[{ROOM},]`, `error: byte 43: not JSON`, "", ""},
 	{ld, v2, " ", `error: it is empty`, "", ""},
 }
 
@@ -200,6 +201,9 @@ var sensorThingsExamples = []example{
 func TestSensorThings(t *testing.T) { check(t, sensorThingsExamples) }
 
 func TestLimits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow, and has one goroutine")
+	}
 	values := func(n int) string { return expand(`{ROOM,"a":[`) + strings.Repeat("0,", n-5) + `0],"@context":[]}` }
 	named := func(n int) string { return `[{"n":"` + strings.Repeat("a", n) + `","v":1}]` }
 	nested := func(n int) string {

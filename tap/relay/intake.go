@@ -28,6 +28,8 @@ type original struct {
 	Topic     string `json:"topic"`
 	Body      []byte `json:"body"`
 	Signature []byte `json:"signature,omitempty"` // If it is detached.
+	// Taken is when the relay read an unsigned message, which has no time of its own.
+	Taken time.Time `json:"taken,omitzero"`
 }
 
 // A trace is how a message is known if it comes again: a signed one by its mark,
@@ -208,6 +210,9 @@ func (in *intake) sort(ctx context.Context, m *link.Incoming, open map[*lane]*de
 	if err != nil {
 		return err
 	}
+	if signed == nil {
+		o.Taken = time.Now().UTC().Truncate(time.Millisecond)
+	}
 	if refused == nil {
 		var known bool
 		if known, refused = in.recognise(m, signed, h); known {
@@ -245,7 +250,11 @@ func (in *intake) sort(ctx context.Context, m *link.Incoming, open map[*lane]*de
 
 // size is about what it takes in a backlog.
 func (o original) size() int64 {
-	return int64(len(o.Topic) + (len(o.Body)+len(o.Signature))*4/3 + 48)
+	frame := 48
+	if !o.Taken.IsZero() {
+		frame += len(`,"taken":"2031-03-04T14:30:00.000Z"`)
+	}
+	return int64(len(o.Topic) + (len(o.Body)+len(o.Signature))*4/3 + frame)
 }
 
 // verify returns nil for an unsigned message. If it fails, the message stays

@@ -36,9 +36,9 @@ type lane struct {
 	seqs    map[string]uint64
 	singly  int    // How many of the outbox to send one by one, to find one that is unfit.
 	metered uint64 // The key of the last charge that the ledger is known to have counted.
-	// missed are the fields that the rules missedBy have looked for in vain.
-	missed   map[string]bool
-	missedBy *payload.Rules
+	// warned holds what has been logged about the rules warnedOf.
+	warned   map[[2]string]bool
+	warnedOf *payload.Rules
 
 	// These are guarded by relay.mu.
 	queued      int   // In the backlog and the outbox.
@@ -47,7 +47,7 @@ type lane struct {
 	overflowing bool
 	opening     bool // The first attempt to make the consumer's queue is yet to end.
 
-	delivered, withheld, deadLetters int
+	delivered, withheld, deadLetters, lossy int
 }
 
 func (r *Relay) openLane(d *deal) (*lane, error) {

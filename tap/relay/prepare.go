@@ -22,6 +22,7 @@ type parcel struct {
 	DataType string `json:"data_type,omitzero"`
 	Name     string `json:"name"` // At the destination.
 	Body     []byte `json:"body"`
+	Lossy    bool   `json:"lossy,omitzero"`
 	// Source is kept until it is delivered, since it may yet become a dead letter.
 	Source original `json:"source"`
 }
@@ -128,13 +129,13 @@ var errWithheld = errors.New("a condition does not hold")
 // pack makes the consumer's view of a message. Its error is errWithheld, a
 // *rejection or a holdError, and then no number is spent.
 func (l *lane) pack(ctx context.Context, d *deal, o original, allowed *allowance) (parcel, error) {
-	header, content := pki.MessageHeader{Topic: o.Topic, Agreement: l.id}, o.Body
+	header, source := pki.MessageHeader{Topic: o.Topic, Agreement: l.id}, payload.Message{Payload: o.Body, Topic: o.Topic, Time: o.Taken}
 	signed, _ := pki.ParseMessage(o.Body, string(o.Signature)) // The intake let in only the good and the unsigned.
 	if rejected := d.admits(o.Topic, signed); rejected != nil {
 		return parcel{}, rejected
 	}
 	if signed != nil {
-		content, header.Sealed = signed.Payload, signed.Sealed
+		source.Payload, source.Time, source.Sealed, header.Sealed = signed.Payload, signed.Time, signed.Sealed != "", signed.Sealed
 	}
 	// The digest of a bare payload would let whoever sees the header guess at what
 	// was dropped or sealed. With a signature inside, it cannot be guessed.
@@ -145,7 +146,8 @@ func (l *lane) pack(ctx context.Context, d *deal, o original, allowed *allowance
 	if err != nil {
 		return parcel{}, reject(CodeUndeliverable, "%v", err)
 	}
-	if content, err = l.view(ctx, d, &header, content); err != nil {
+	view, err := l.view(ctx, d, &header, source)
+	if err != nil {
 		return parcel{}, err
 	}
 	if err := allowed.take(header.DataType); err != nil {
@@ -156,26 +158,26 @@ func (l *lane) pack(ctx context.Context, d *deal, o original, allowed *allowance
 		l.runID, l.seqs = pki.NewRunID(), map[string]uint64{}
 	}
 	header.Run, header.Seq, header.Number = l.runID, l.seqs[o.Topic]+1, l.number+1
-	body, err := l.relay.config.Signer.SignMessage(header, content)
+	body, err := l.relay.config.Signer.SignMessage(header, view.Payload)
 	if err != nil {
 		return parcel{}, reject(CodeUndeliverable, "%v", err)
 	}
 	l.seqs[o.Topic], l.number = header.Seq, header.Number
-	return parcel{Number: header.Number, DataType: header.DataType, Name: name, Body: body, Source: o}, nil
+	return parcel{Number: header.Number, DataType: header.DataType, Name: name, Body: body, Source: o, Lossy: len(view.Losses) > 0}, nil
 }
 
 // view applies the rules and seals, and says so in the header.
-func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, content []byte) ([]byte, error) {
+func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, source payload.Message) (payload.Result, error) {
 	if header.Sealed == pki.SealedWhole {
-		return nil, reject(CodeRules, "its publisher sealed it whole, so the relay cannot read it")
+		return payload.Result{}, reject(CodeRules, "its publisher sealed it whole, so the relay cannot read it")
 	}
 	scope := authority.Scope{Agreement: l.id}
-	result, err := d.rules.Apply(content, func(policy, pointer string, plain []byte) ([]byte, error) {
+	result, err := d.rules.ApplyTo(source, func(policy, pointer string, plain []byte) ([]byte, error) {
 		return l.relay.sealer().SealField(ctx, scope, policy, header.Topic, pointer, plain)
 	})
-	l.noteMissed(d.rules, result.Missed)
+	l.note(d.rules, result)
 	if result.Withheld != "" {
-		return nil, errWithheld
+		return result, errWithheld
 	}
 	if result.Sealed > 0 {
 		header.Sealed = pki.SealedFields
@@ -186,25 +188,32 @@ func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, con
 	}
 	switch {
 	case errors.Is(err, authority.ErrPaused), err != nil && ctx.Err() != nil:
-		return nil, holdError{error: pausedBy(err)}
+		return result, holdError{error: pausedBy(err)}
 	case err != nil:
-		return nil, reject(CodeRules, "%v", err)
+		return result, reject(CodeRules, "%v", err)
 	}
 	header.DataType = dataType(d.Terms, result.DataType, header.Topic)
-	return result.Payload, nil
+	return result, nil
 }
 
-// noteMissed warns once of each field, since a misspelt one is neither dropped nor
-// sealed. The names are the rules' own, and not the payload's.
-func (l *lane) noteMissed(rules *payload.Rules, fields []string) {
-	if l.missedBy != rules {
-		l.missedBy, l.missed = rules, map[string]bool{}
+// note warns once of each missed field, since a misspelt one is neither dropped nor
+// sealed, and once of each kind of loss. The words are the rules' and our own. A
+// loss's path is the payload's, and is not for a log.
+func (l *lane) note(rules *payload.Rules, result payload.Result) {
+	if l.warnedOf != rules {
+		l.warnedOf, l.warned = rules, map[[2]string]bool{}
 	}
-	for _, field := range fields {
-		if !l.missed[field] {
-			l.missed[field] = true
-			l.log.Warn("a rule names a field that a payload lacks", "field", field)
+	once := func(message, key, value string) {
+		if !l.warned[[2]string{key, value}] {
+			l.warned[[2]string{key, value}] = true
+			l.log.Warn(message, key, value)
 		}
+	}
+	for _, field := range result.Missed {
+		once("a rule names a field that a payload lacks", "field", field)
+	}
+	for _, loss := range result.Losses {
+		once("a translation could not carry part of a payload", "reason", loss.Reason)
 	}
 }
 

@@ -262,6 +262,8 @@ type Feed struct {
 	Delivered   int `json:"delivered"`
 	Withheld    int `json:"withheld"`
 	DeadLetters int `json:"dead_letters"`
+	// Lossy counts the deliveries that lack something which a translation could not carry.
+	Lossy int `json:"lossy,omitzero"`
 }
 
 // Feeds returns those that the Relay has served since Start, by agreement.
@@ -271,7 +273,7 @@ func (r *Relay) Feeds() []Feed {
 	var feeds []Feed
 	for _, id := range slices.Sorted(maps.Keys(r.lanes)) {
 		l := r.lanes[id]
-		f := Feed{id, l.deal.Load().Consumer, l.queued, l.waiting, l.delivered, l.withheld, l.deadLetters}
+		f := Feed{id, l.deal.Load().Consumer, l.queued, l.waiting, l.delivered, l.withheld, l.deadLetters, l.lossy}
 		if r.news.lost != nil {
 			f.Waiting = "the ledger is out of reach"
 		}

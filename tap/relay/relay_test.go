@@ -32,7 +32,7 @@ func TestRelay(t *testing.T) {
 		"views": testViews, "dead": testDeadLetters, "amend": testAmendments, "limits": testLimits,
 		"slow": testSlowConsumer, "queue": testLostQueue, "archive": testArchive, "several": testSeveralRelays,
 		"again": testRedelivery, "unfit": testUnfit, "keyring": testKeyring, "absent": testNoSubscriber,
-		"loop": testDeliveryIsNoSource, "private": testDeadLettersStayPrivate,
+		"loop": testDeliveryIsNoSource, "private": testDeadLettersStayPrivate, "translate": testTranslation,
 		"kill": func(r *rig) { testKill(r, r.broker) },
 		"kill-mqtt": func(r *rig) {
 			testKill(r, tap.Broker{URL: brokertest.Mosquitto(r.T, "max_queued_messages 0").MQTT})

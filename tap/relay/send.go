@@ -83,6 +83,7 @@ func (l *lane) settle(d *deal) error {
 	var made [][]byte
 	var kept []any
 	var cost charge
+	var lossy int
 	for _, s := range done {
 		p := s.value
 		if !s.Confirmed {
@@ -97,6 +98,9 @@ func (l *lane) settle(d *deal) error {
 			return err
 		}
 		made, cost = append(made, claim), charge{p.Number, cost.Count + 1, cost.Credits + s.price}
+		if p.Lossy {
+			lossy++
+		}
 		if r.archive != nil {
 			kept = append(kept, Delivered{s.seen.UTC().Truncate(time.Millisecond), l.id, p.Number, p.Source.Topic, p.DataType, source, string(p.Body)})
 		}
@@ -117,6 +121,7 @@ func (l *lane) settle(d *deal) error {
 	l.outbox, l.singly = slices.Clone(l.outbox[len(done):]), max(l.singly-len(done), 0)
 	r.update(func() {
 		l.queued, l.delivered, r.unlogged = l.queued-len(done), l.delivered+len(made), r.unlogged+len(made)
+		l.lossy += lossy
 	})
 	return nil
 }

@@ -29,6 +29,7 @@ func TestTunnel(t *testing.T) {
 	for name, test := range map[string]func(*rig){
 		"unchanged": testUnchanged, "denied": testDenied, "guarded": testGuarded, "dead": testDead, "sizes": testSizes,
 		"workers": testWorkers, "replay": testReplay, "stranger": testStranger, "steering": testSteering, "settings": testSettings,
+		"largest": testLargest,
 	} {
 		all.Go(func() { t.Run(name, func(t *testing.T) { test(newRig(t, w)) }) })
 	}
@@ -207,6 +208,15 @@ func testSizes(r *rig) {
 	r.expect(r.call(lax, "GET", "/"+strings.Repeat("a", maxContext-1), ""), 200, "", "")
 	r.expect(r.call(lax, "GET", "/"+strings.Repeat("a", maxContext), ""), 414, "too-large", "")
 	r.expect(r.call(lax, "GET", "/?"+strings.Repeat("a", maxHead), ""), 431, "too-large", "")
+}
+
+func testLargest(r *rig) {
+	config, body := r.config("factory"), strings.Repeat("\xff", maxBody)
+	config.MaxBody = maxBody
+	r.serve(WorkerConfig{Config: config, To: r.web(echo)})
+	if got := r.call(r.caller(config), "PUT", "/", body); got.body != body {
+		r.Errorf("got %d bytes: %.200v", len(got.body), got)
+	}
 }
 
 // Two workers with room for one request each serve two at once, and one that is closed

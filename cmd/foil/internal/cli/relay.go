@@ -27,6 +27,7 @@ type relayRunCmd struct {
 	Source messagingFlags `embed:""`
 	Topic  []string       `sep:"none" placeholder:"PATTERN" help:"What to subscribe to, if not all of your member's topics. May be repeated."`
 	Queue  string         `placeholder:"NAME" help:"AMQP queue or MQTT session at the source, if not SUBJECT.relay or SUBJECT/relay."`
+	Quorum bool           `help:"Make the AMQP queues quorum queues, as a RabbitMQ cluster needs."`
 
 	To destinationFlags `embed:""`
 
@@ -82,7 +83,7 @@ Example:
 }
 
 func (c *relayRunCmd) config(a *app) (config relay.Config, err error) {
-	config = relay.Config{Dir: c.Dir, Topics: c.Topic, Queue: c.Queue, Authority: c.Authority, DeadLetter: c.DeadLetter, Logger: a.messagingLog()}
+	config = relay.Config{Dir: c.Dir, Topics: c.Topic, Queue: c.Queue, Quorum: c.Quorum, Authority: c.Authority, DeadLetter: c.DeadLetter, Logger: a.messagingLog()}
 	if c.Backlog != "" {
 		if config.Backlog, err = parseSpoolLimit(c.Backlog); err != nil {
 			return config, fmt.Errorf("--backlog: %w", err)
@@ -135,6 +136,9 @@ func (c *relayRunCmd) Run(a *app) error {
 			_ = a.printJSONLine(f)
 		} else {
 			a.sayf("agreement %d, %s: delivered %d, withheld %d, dead letters %d, still queued %d", f.Agreement, f.Consumer, f.Delivered, f.Withheld, f.DeadLetters, f.Queued)
+			if f.Lossy > 0 {
+				a.sayf("agreement %d, %s: a translation could not carry all of %d of them", f.Agreement, f.Consumer, f.Lossy)
+			}
 		}
 	}
 	return tapStatus(err)

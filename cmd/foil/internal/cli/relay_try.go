@@ -14,6 +14,7 @@ import (
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/policy/payload"
+	"github.com/counterfoil/counterfoil/policy/translate"
 )
 
 // checkRules refuses terms that no relay could serve, and warns of rules that
@@ -44,9 +45,10 @@ func (a *app) compileRules(terms contracts.Terms, file []byte) (*payload.Rules, 
 }
 
 type relayTryCmd struct {
-	Rules string `arg:"" help:"Payload rules in YAML or JSON, or a file of terms that has them."`
-	File  string `arg:"" help:"A payload or a signed message, or - for the standard input."`
-	Lines bool   `help:"Take each line as a payload."`
+	Rules  string      `arg:"" help:"Payload rules in YAML or JSON, or a file of terms that has them."`
+	File   string      `arg:"" help:"A payload or a signed message, or - for the standard input."`
+	Lines  bool        `help:"Take each line as a payload."`
+	Origin originFlags `embed:""`
 }
 
 func (*relayTryCmd) Help() string {
@@ -59,13 +61,14 @@ Example:
 
 // A trial is what became of one payload.
 type trial struct {
-	Line     int            `json:"line,omitzero"`
-	Outcome  string         `json:"outcome"` // delivered, withheld or dead-letter
-	Payload  jsontext.Value `json:"payload,omitzero"`
-	Text     string         `json:"text,omitzero"` // In place of a payload that is not JSON.
-	Reason   string         `json:"reason,omitzero"`
-	DataType string         `json:"data_type,omitzero"`
-	Missed   []string       `json:"missed,omitempty"`
+	Line     int              `json:"line,omitzero"`
+	Outcome  string           `json:"outcome"` // delivered, withheld or dead-letter
+	Payload  jsontext.Value   `json:"payload,omitzero"`
+	Text     string           `json:"text,omitzero"` // In place of a payload that is not JSON.
+	Reason   string           `json:"reason,omitzero"`
+	DataType string           `json:"data_type,omitzero"`
+	Missed   []string         `json:"missed,omitempty"`
+	Losses   []translate.Loss `json:"losses,omitempty"`
 }
 
 func (c *relayTryCmd) Run(a *app) error {
@@ -81,6 +84,10 @@ func (c *relayTryCmd) Run(a *app) error {
 	if err != nil {
 		return inFile(c.Rules, err)
 	}
+	sent, err := c.Origin.now()
+	if err != nil {
+		return err
+	}
 	samples, err := c.samples(a)
 	if err != nil {
 		return err
@@ -95,7 +102,7 @@ func (c *relayTryCmd) Run(a *app) error {
 		if c.Lines && len(bytes.TrimSpace(sample)) == 0 {
 			continue
 		}
-		t := tryRules(rules, sample)
+		t := tryRules(rules, payload.Message{Payload: sample, Topic: c.Origin.Topic, Time: sent})
 		if c.Lines {
 			t.Line = i + 1
 		}
@@ -126,11 +133,11 @@ func (c *relayTryCmd) samples(a *app) ([][]byte, error) {
 	return [][]byte{data}, nil
 }
 
-func tryRules(rules *payload.Rules, sample []byte) trial {
-	if signed, err := pki.ParseMessage(bytes.TrimSpace(sample), ""); err == nil {
-		sample = signed.Payload
+func tryRules(rules *payload.Rules, sample payload.Message) trial {
+	if signed, err := pki.ParseMessage(bytes.TrimSpace(sample.Payload), ""); err == nil {
+		sample = payload.Message{Payload: signed.Payload, Topic: signed.Topic, Time: signed.Time, Sealed: signed.Sealed != ""}
 	}
-	result, err := rules.Apply(sample, func(policy, _ string, _ []byte) ([]byte, error) {
+	result, err := rules.ApplyTo(sample, func(policy, _ string, _ []byte) ([]byte, error) {
 		return jsontext.AppendQuote(nil, "(sealed for "+policy+")")
 	})
 	switch {
@@ -139,7 +146,7 @@ func tryRules(rules *payload.Rules, sample []byte) trial {
 	case result.Withheld != "":
 		return trial{Outcome: "withheld", Reason: result.Withheld + ": the condition does not hold", Missed: result.Missed}
 	}
-	t := trial{Outcome: "delivered", DataType: result.DataType, Missed: result.Missed}
+	t := trial{Outcome: "delivered", DataType: result.DataType, Missed: result.Missed, Losses: result.Losses}
 	if t.Payload = result.Payload; !t.Payload.IsValid() {
 		t.Payload, t.Text = nil, string(result.Payload)
 	}
@@ -156,6 +163,9 @@ func (t trial) print(a *app) error {
 	}
 	for _, field := range slices.Compact(slices.Sorted(slices.Values(t.Missed))) {
 		a.sayf("%swarning: the payload has no field %s", where, field)
+	}
+	for _, loss := range t.Losses {
+		a.sayf("%snot carried: %s", where, loss)
 	}
 	if t.Reason != "" {
 		a.sayf("%s%s: %s", where, t.Outcome, t.Reason)

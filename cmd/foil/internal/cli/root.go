@@ -45,6 +45,15 @@ type root struct {
 	Subscribe subscribeCmd `cmd:"" group:"Brokers:" help:"Receive messages, each with its verdict."`
 	Gateway   gatewayCmd   `cmd:"" group:"Brokers:" help:"Sign the traffic of devices that cannot."`
 
+	Doc     docCmd     `cmd:"" group:"Linked data:" help:"Sign, merge, canonicalise and verify JSON documents."`
+	Convert convertCmd `cmd:"" group:"Linked data:" help:"Translate between IoT formats."`
+
+	Catalogue catalogueCmd `cmd:"" group:"Finding partners:" help:"List and find agents, offers, wants and data sources."`
+	Market    marketCmd    `cmd:"" group:"Finding partners:" help:"Open, join and leave marketplaces."`
+	Agent     agentCmd     `cmd:"" group:"Finding partners:" help:"Run a requester or a supplier that negotiates."`
+	Link      linkCmd      `cmd:"" group:"Finding partners:" help:"Forward topics between members' own brokers."`
+	Tunnel    tunnelCmd    `cmd:"" group:"Finding partners:" help:"Carry HTTP calls over the broker."`
+
 	Keyring keyringCmd `cmd:"" group:"Privacy:" help:"Keep guessable digests and people's names off the ledger."`
 	Erase   eraseCmd   `cmd:"" group:"Privacy:" help:"Destroy a privacy secret, and log the act."`
 

@@ -185,6 +185,9 @@ func place(data []byte, offset int64, path jsontext.Pointer) (text string) {
 	if bytes.Contains(bytes.TrimSpace(data), []byte("\n")) {
 		text = fmt.Sprintf("line %d: %s", 1+bytes.Count(data[:min(offset, int64(len(data)))], []byte("\n")), text)
 	}
+	if text == "" {
+		text = fmt.Sprintf("byte %d: ", offset+1)
+	}
 	return text
 }
 
