@@ -10,20 +10,23 @@ RABBITMQ4 := $(CACHE)/rabbitmq-4.2
 # The packages that run goroutines of their own or are shared between them.
 CONCURRENT := ./chain/... ./api/... ./tap/... ./networks ./policy/...
 
+# The modules besides the main one, kept apart so that their dependencies stay out of foil.
+FABRIC := chain/fabric chain/fabric/chaincode
+MODULES := $(FABRIC) networks/peers
+
 export GO
 
-.PHONY: bench bench-parts build fuzz test test-long test-race test-rabbitmq4 lint cross
+.PHONY: bench bench-parts build dist fuzz mutants soak test test-long test-race test-rabbitmq4 lint cross
 
-# Build foil and foil-verify into bin/.
+# Build foil, foil-verify, foil-fabric and foil-chaincode into bin/.
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/...
+	for module in . $(FABRIC); do CGO_ENABLED=0 $(GO) build -C $$module -trimpath -o "$(CURDIR)/bin/" ./cmd/... || exit; done
 
 # Run the tests. Brokers that they need are installed, or their tests are listed as skipped.
-# The tests in networks/peers, a module of its own, put Tessera's client and fsck to our tiles.
 test:
 	@.ci/test -timeout 20m $(TESTFLAGS) $(PACKAGES)
 ifeq ($(PACKAGES),./...)
-	@cd networks/peers && $(GO) test -count=1 -timeout 20m $(TESTFLAGS) .
+	@for module in $(MODULES); do $(GO) test -C $$module -count=1 -timeout 20m $(TESTFLAGS) ./... || exit; done
 endif
 
 # The same, with the long runs.
@@ -38,6 +41,14 @@ test-race:
 # The broker side against RabbitMQ 4.2 in place of the system's.
 test-rabbitmq4: $(RABBITMQ4)/.installed
 	@FOIL_RABBITMQ=$(RABBITMQ4) .ci/test -timeout 20m $(TESTFLAGS) ./tap/...
+
+# Over 200 injected faults, on three seeds or those in FOIL_SEEDS.
+soak:
+	@FOIL_LONG=1 .ci/test -v -timeout 3h -run '^TestSoak$$' ./networks/faults
+
+# The fault runner on builds with one defect each, which its checker must catch.
+mutants:
+	@FOIL_LONG=1 .ci/test -v -timeout 1h -run '^TestMutants$$' ./networks/faults
 
 # Each fuzz target in turn, for two minutes or FUZZTIME. FUZZ=receipt runs those whose package or name matches.
 fuzz:
@@ -56,7 +67,7 @@ lint: $(LINT)
 		{ printf 'Run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; }
 	$(GO) vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
-	cd networks/peers && $(LINT) run
+	for module in $(MODULES); do (cd $$module && $(GO) vet ./... && $(LINT) run) || exit; done
 	.ci/lint-js
 
 # Check that the commands compile for the other systems.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/api/server/console"
+	"github.com/counterfoil/counterfoil/api/server/internal/console"
 	"github.com/counterfoil/counterfoil/pki"
 )
 

@@ -26,12 +26,12 @@ var layers = [][]string{
 	{"chain/entry", "abe"},
 	{"internal/checkpoint"},
 	{"chain/receipt", "contracts"},
-	{"api"},
+	{"api", "internal/termsfile"},
 	{"abe/authority"},
 	{"chain", "policy", "tap"},
 	{"api/server", "tap/relay", "tap/guard", "tap/agent", "tap/tunnel", "tap/federation"},
 	{"networks"},
-	{"internal/ledgertest"},
+	{"internal/ledgertest", "internal/bench"},
 	{"cmd"},
 }
 
@@ -52,7 +52,7 @@ var owners = map[string]string{
 
 // fixtures are for tests alone: they may use any library, and no part of the
 // product may use them.
-var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/oidctest", "internal/testneed", "internal/faultfs"}
+var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/oidctest", "internal/testneed", "internal/faultfs", "internal/stalltest"}
 
 func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 

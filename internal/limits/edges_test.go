@@ -24,8 +24,8 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
 	"github.com/counterfoil/counterfoil/internal/checkpoint"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 	"github.com/counterfoil/counterfoil/internal/tomlfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/networks/card"
@@ -145,7 +145,7 @@ var edges = []edge{
 	}},
 	{"contracts.MaxEncryption", "more than 2048", func(n int) error { return terms(func(t *contracts.Terms) { t.Encryption = text(n) }) }},
 	{"contracts.MaxDuration", "36600 days", func(n int) error { return terms(func(t *contracts.Terms) { t.DurationSeconds = int64(n) }) }},
-	{"contracts/termsfile.MaxSize", "the limit is 262144", func(n int) error { return failure(termsfile.ParseData(padded("{}", n))) }},
+	{"internal/termsfile.MaxSize", "the limit is 262144", func(n int) error { return failure(termsfile.ParseData(padded("{}", n))) }},
 
 	{"abe.MaxName", "1 to 64", func(n int) error { return failure(abe.ParseAttribute(text(n) + "=v")) }},
 	{"abe.maxClosed", "do not open", func(n int) error { return openFields(n, 1) }},

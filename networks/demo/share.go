@@ -13,7 +13,7 @@ import (
 	"github.com/counterfoil/counterfoil/abe/authority"
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"

@@ -20,7 +20,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"

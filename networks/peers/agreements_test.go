@@ -7,7 +7,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/networks/bench"
+	"github.com/counterfoil/counterfoil/internal/bench"
 )
 
 // BenchmarkAgreements compares a ledger that has 10,000 active agreements, each

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/networks/bench"
+	"github.com/counterfoil/counterfoil/internal/bench"
 )
 
 // BenchmarkAudit writes flat out to one validator, which is the fastest that a ledger

@@ -14,9 +14,9 @@ import (
 	"github.com/transparency-dev/tessera/fsck"
 	"golang.org/x/mod/sumdb/note"
 
+	"github.com/counterfoil/counterfoil/internal/bench"
 	"github.com/counterfoil/counterfoil/internal/checkpoint"
 	"github.com/counterfoil/counterfoil/internal/ledgertest"
-	"github.com/counterfoil/counterfoil/networks/bench"
 	"github.com/counterfoil/counterfoil/pki"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
-	"github.com/counterfoil/counterfoil/networks/bench"
+	"github.com/counterfoil/counterfoil/internal/bench"
 )
 
 const million = 1_000_000

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/bench"
 	"github.com/counterfoil/counterfoil/networks"
-	"github.com/counterfoil/counterfoil/networks/bench"
 )
 
 // A ledger is `foil node run` processes with the default settings, but no rate limits.

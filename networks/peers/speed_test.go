@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
-	"github.com/counterfoil/counterfoil/networks/bench"
+	"github.com/counterfoil/counterfoil/internal/bench"
 )
 
 func BenchmarkThroughput(b *testing.B) {

@@ -24,8 +24,8 @@ import (
 	"github.com/cometbft/cometbft/proxy"
 	"github.com/cometbft/cometbft/types"
 
+	"github.com/counterfoil/counterfoil/internal/bench"
 	"github.com/counterfoil/counterfoil/networks"
-	"github.com/counterfoil/counterfoil/networks/bench"
 )
 
 // A stockApp is the usual way to log messages on CometBFT, at its cheapest: a

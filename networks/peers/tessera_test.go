@@ -14,7 +14,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
-	"github.com/counterfoil/counterfoil/networks/bench"
+	"github.com/counterfoil/counterfoil/internal/bench"
 )
 
 // tesseraRate appends the same entries that Counterfoil logs to Tessera, in this

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 	"github.com/counterfoil/counterfoil/policy/payload"
 )
 

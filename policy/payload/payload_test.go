@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 	"github.com/counterfoil/counterfoil/policy/payload"
 )
 

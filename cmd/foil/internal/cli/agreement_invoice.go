@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/counterfoil/counterfoil/cmd/foil/internal/invoice"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/invoice"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 )
 
 // billingFlags choose the charges of a statement or an invoice.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/bench"
 	"github.com/counterfoil/counterfoil/networks"
-	"github.com/counterfoil/counterfoil/networks/bench"
 )
 
 type benchCmd struct {

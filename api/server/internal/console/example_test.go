@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 
-	"github.com/counterfoil/counterfoil/api/server/console"
+	"github.com/counterfoil/counterfoil/api/server/internal/console"
 )
 
 // The offline verifier needs no node, so any server may hand it out.

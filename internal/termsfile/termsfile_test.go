@@ -9,7 +9,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 )
 
 const smallest = "topics: [factory/bins/#]\nto: recycler\npurpose: collection planning\nuntil: 2031-03-04\n"

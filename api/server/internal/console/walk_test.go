@@ -17,7 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/counterfoil/counterfoil/api/server"
-	"github.com/counterfoil/counterfoil/api/server/console"
+	"github.com/counterfoil/counterfoil/api/server/internal/console"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"

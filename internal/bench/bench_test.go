@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/counterfoil/counterfoil/internal/bench"
 	"github.com/counterfoil/counterfoil/internal/ledgertest"
 	"github.com/counterfoil/counterfoil/networks"
-	"github.com/counterfoil/counterfoil/networks/bench"
 )
 
 func must[T any](v T, err error) T {

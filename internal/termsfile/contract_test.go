@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 )
 
 const cleanContract = `template: delivery

@@ -13,14 +13,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/counterfoil/counterfoil/api/server/console"
+	"github.com/counterfoil/counterfoil/api/server/internal/console"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/pki"
 )
 
 const (
-	frozenDir  = "../../../chain/receipt/testdata/v1"
+	frozenDir  = "../../../../chain/receipt/testdata/v1"
 	unreadable = "unreadable"
 )
 

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/counterfoil/counterfoil/cmd/foil/internal/invoice"
 	"github.com/counterfoil/counterfoil/contracts"
-	"github.com/counterfoil/counterfoil/contracts/invoice"
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 )
 
 var march = time.Date(2031, 3, 1, 0, 0, 0, 0, time.UTC)

@@ -3,8 +3,8 @@ package termsfile_test
 import (
 	"testing"
 
-	"github.com/counterfoil/counterfoil/contracts/termsfile"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
+	"github.com/counterfoil/counterfoil/internal/termsfile"
 )
 
 // FuzzTerms reads each input as every kind of file. What is printed of one that
