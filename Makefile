@@ -16,11 +16,19 @@ MODULES := $(FABRIC) networks/peers
 
 export GO
 
-.PHONY: bench bench-parts build dist fuzz mutants soak test test-long test-race test-rabbitmq4 lint cross
+.PHONY: bench bench-parts build dist fuzz listings mutants soak test test-install test-long test-race test-rabbitmq4 lint
 
 # Build foil, foil-verify, foil-fabric and foil-chaincode into bin/.
 build:
 	for module in . $(FABRIC); do CGO_ENABLED=0 $(GO) build -C $$module -trimpath -o "$(CURDIR)/bin/" ./cmd/... || exit; done
+
+# Static archives and their checksums, in dist/. PLATFORMS=linux/amd64 makes only that one.
+dist:
+	@.ci/dist dist $(PLATFORMS)
+
+# Record additions to the Go API, the commands and the HTTP API, which are then promised for ever.
+listings:
+	$(GO) test -count=1 ./internal/surface ./cmd/foil/internal/cli ./cmd/foil-verify -run '^TestListing' -update
 
 # Run the tests. Brokers that they need are installed, or their tests are listed as skipped.
 test:
@@ -32,6 +40,10 @@ endif
 # The same, with the long runs.
 test-long:
 	@FOIL_LONG=1 .ci/test -timeout 2h $(TESTFLAGS) $(PACKAGES)
+
+# The demo outside the checkout: from this system's archive, and from go install of the last commit.
+test-install:
+	@FOIL_LONG=1 .ci/test -timeout 1h ./internal/install
 
 # The concurrent packages under the race detector, which needs a C compiler.
 # With -short, slow tests that use one goroutine stand aside.
@@ -69,11 +81,6 @@ lint: $(LINT)
 	$(LINT) run $(PACKAGES)
 	for module in $(MODULES); do (cd $$module && $(GO) vet ./... && $(LINT) run) || exit; done
 	.ci/lint-js
-
-# Check that the commands compile for the other systems.
-cross:
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./cmd/...
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./cmd/...
 
 $(LINT):
 	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
