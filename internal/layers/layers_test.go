@@ -52,7 +52,7 @@ var owners = map[string]string{
 
 // fixtures are for tests alone: they may use any library, and no part of the
 // product may use them.
-var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/oidctest", "internal/testneed", "internal/faultfs", "internal/stalltest"}
+var fixtures = []string{"internal/brokertest", "internal/ledgertest", "internal/oidctest", "internal/testneed", "internal/faultfs", "internal/stalltest", "internal/surface"}
 
 func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
