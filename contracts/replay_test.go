@@ -17,7 +17,7 @@ import (
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
-// story is a history with every kind of entry, statement and change.
+// story is a history with every kind of entry, and of change to keys, members and nodes.
 func story(t tester) *world {
 	w := newWorld(t, "factory", "recycler")
 	w.register("factory/press")

@@ -173,6 +173,7 @@ func foundWorld(t tester, g *entry.Genesis) *world {
 	if err := Found(l, must((&entry.Entry{Kind: entry.KindGenesis, Time: founding, Genesis: g}).Marshal())); err != nil {
 		t.Fatalf("founding: %v", err)
 	}
+	remember(newMemory(), l)
 	return &world{View: View{l}, t: t, l: l, ledger: View{l}.Ledger(), now: founding.Add(time.Minute)}
 }
 
@@ -225,6 +226,7 @@ func (w *world) offer(tx *Tx) result {
 	if err != nil {
 		return result{code: w.codeOf(err)}
 	}
+	remember(before, w.l)
 	r := result{logged: true, index: index}
 	if s := w.entry(index).Statement; s != nil {
 		r.code = Code(s.Outcome)
