@@ -67,7 +67,7 @@ func (d *draft) listingLasts() func(place) bool {
 		}
 		host := topic.Owner(p.Market)
 		if _, known := hosts[host]; !known {
-			hosts[host] = d.shelf(atMarkets(host))
+			hosts[host] = d.hosted(host)
 		}
 		i := hosts[host].find(p.Market)
 		return i >= 0 && hosts[host].places[i].lasts(d.now) && hosts[host].places[i].Index < p.Index

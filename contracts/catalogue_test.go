@@ -204,6 +204,17 @@ func TestWhatHasEndedGivesUpItsPlace(t *testing.T) {
 	w.expect(CodeBadCatalogueEnd, "factory", long)
 }
 
+func TestAMarketEndsWithItsHost(t *testing.T) {
+	w := newWorld(t, "factory", "recycler", "carrier", "auditor", "quarry")
+	const pit = "quarry/pit"
+	w.do("quarry", w.group(pit, "factory"))
+	w.do("factory", offering("factory/steel", pit))
+	w.pass(Change{Remove: "quarry"})
+	w.expect(CodeUnknownListing, "factory", WithdrawListing{ID: "factory/steel"})
+	w.expect(CodeNotInMarket, "factory", offering("factory/iron", pit))
+	w.expect(CodeUnknownMarket, "factory", SetParticipant{Market: pit, Member: "factory"})
+}
+
 func TestAMembersListingsAreBounded(t *testing.T) {
 	w := newWorld(t)
 	// Filling the shelf directly spares hundreds of signatures.

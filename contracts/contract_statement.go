@@ -15,7 +15,7 @@ import (
 )
 
 // OpenContract proposes a contract, and is its member's signature to it. It
-// needs an admin of one of the parties.
+// needs an admin of one of the parties, or its subject with [RoleDeals].
 type OpenContract struct {
 	// Template and TemplateHash name the template and pin its text.
 	Template     string `json:"template"`
@@ -91,7 +91,7 @@ func (o OpenContract) apply(d *draft, by Caller) Code {
 		ID: d.index, Offer: o, Hash: o.Hash(), Status: ContractProposed,
 		Joined: map[string]uint64{}, Keys: map[string]pki.KeyID{}, Escrow: map[string]Credits{},
 	}
-	role, code := c.signatory(by)
+	role, code := c.signatory(d.dealer(by, o.Topics))
 	if code != OK {
 		return code
 	}
@@ -168,7 +168,7 @@ func (d *draft) join(c *Contract, role string, by Caller, action string) Code {
 }
 
 // JoinContract is a party's signature, and puts its deposit in escrow. The last
-// one starts the contract. It needs an admin.
+// one starts the contract. It needs an admin, or a subject with [RoleDeals].
 type JoinContract struct {
 	Contract uint64 `json:"contract"`
 	// Hash is [OpenContract.Hash] of the offer that the signer has read.
@@ -192,7 +192,7 @@ func (j JoinContract) apply(d *draft, by Caller) Code {
 	if !exists {
 		return CodeUnknownContract
 	}
-	role, code := c.signatory(by)
+	role, code := c.signatory(d.dealer(by, c.Offer.Topics))
 	switch {
 	case code != OK:
 		return code
@@ -270,9 +270,9 @@ func (v View) delegated(by Caller, role string) bool {
 // CloseContract ends a contract and returns what is left of each deposit. No
 // template can prevent it, so escrow is never stranded.
 //
-// Before the contract starts, an admin of any party can close it. While it runs,
-// it closes when an admin of every party has asked. After its end anyone can,
-// and the template first gets the event "expire".
+// Before the contract starts, an admin of any party can close it, or its subject
+// with [RoleDeals]. While it runs, it closes when an admin of every party has asked.
+// After its end anyone can, and the template first gets the event "expire".
 type CloseContract struct {
 	Contract uint64 `json:"contract"`
 }
@@ -292,6 +292,9 @@ func (e CloseContract) apply(d *draft, by Caller) Code {
 	}
 	if c.StatusAt(d.now) == ContractExpired {
 		return d.expireContract(&c, by)
+	}
+	if c.Status == ContractProposed {
+		by = d.dealer(by)
 	}
 	role, code := c.signatory(by)
 	switch {

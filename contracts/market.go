@@ -113,9 +113,18 @@ const atMarketsChanged = "markets-change" // an entry's index
 
 func atMarkets(host string) string { return "markets " + host } // a shelf of Market
 
+// hosted returns a member's markets. They end for good when it is removed, since
+// nobody could close them, and the listings in them would keep their places.
+func (v View) hosted(host string) shelf {
+	if m, _ := v.Member(host); m.Status == Removed {
+		return shelf{}
+	}
+	return v.shelf(atMarkets(host))
+}
+
 // Market returns a market that has not ended.
 func (v View) Market(id string, now time.Time) (Market, bool) {
-	s := v.shelf(atMarkets(topic.Owner(id)))
+	s := v.hosted(topic.Owner(id))
 	if i := s.find(id); i >= 0 && s.places[i].lasts(now) {
 		return load[Market](v, s.at(i))
 	}

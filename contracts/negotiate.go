@@ -10,7 +10,7 @@ import (
 )
 
 // Offer puts terms on the table. It needs an admin of the member that owns the
-// topics. The statement's index is the offer's id.
+// topics, or its subject with [RoleDeals]. The statement's index is the offer's id.
 type Offer struct {
 	Terms Terms `json:"terms"`
 }
@@ -28,7 +28,7 @@ func (o Offer) check() error { return o.Terms.Check() }
 
 func (o Offer) apply(d *draft, by Caller) Code {
 	switch {
-	case !by.Admin:
+	case !d.dealerIn(o.Terms, by).Admin:
 		return CodeNotAdmin
 	case by.Member != o.Terms.Provider():
 		return CodeNotOwner
@@ -250,7 +250,7 @@ func (m Amend) apply(d *draft, by Caller) Code {
 
 // Accept signs the pending terms of an offer, counter-offer or amendment, or is
 // the provider's approval of an acceptance. It needs an admin of the side whose
-// answer is awaited. On an open offer, its index is the new agreement's id.
+// answer is awaited, but see [RoleDeals]. On an open offer, its index is the new agreement's id.
 type Accept struct {
 	Agreement uint64 `json:"agreement"`
 	// Hash is [Terms.Hash] of the terms that the signer has read.
@@ -271,7 +271,7 @@ func (c Accept) check() error {
 }
 
 func (c Accept) apply(d *draft, by Caller) Code {
-	a, code := d.answerable(c.Agreement, by)
+	a, code := d.answerable(c.Agreement, d.dealerAt(c.Agreement, true, by))
 	if code != OK {
 		return code
 	}
@@ -371,7 +371,8 @@ func (s Step) check() error {
 }
 
 // Reject turns down the pending terms. That ends an offer, and leaves a signed
-// agreement as it was. It needs an admin of the side whose answer is awaited.
+// agreement as it was. It needs an admin of the side whose answer is awaited,
+// but see [RoleDeals].
 type Reject Step
 
 // Type implements [Body].
@@ -380,7 +381,7 @@ func (Reject) Type() string { return "reject" }
 func (r Reject) check() error { return Step(r).check() }
 
 func (r Reject) apply(d *draft, by Caller) Code {
-	a, code := d.ownAgreement(r.Agreement, by)
+	a, code := d.ownAgreement(r.Agreement, d.dealerAt(r.Agreement, false, by))
 	if code = cmp.Or(code, a.checkTurn(by.Member, d.now)); code != OK {
 		return code
 	}
@@ -389,8 +390,8 @@ func (r Reject) apply(d *draft, by Caller) Code {
 }
 
 // Withdraw takes back the pending terms, or an acceptance that awaits approval. It
-// needs an admin of the side that is waiting. Agreements already begun on an open
-// offer go on.
+// needs an admin of the side that is waiting, but see [RoleDeals]. Agreements
+// already begun on an open offer go on.
 type Withdraw Step
 
 // Type implements [Body].
@@ -399,7 +400,7 @@ func (Withdraw) Type() string { return "withdraw" }
 func (w Withdraw) check() error { return Step(w).check() }
 
 func (w Withdraw) apply(d *draft, by Caller) Code {
-	a, code := d.ownAgreement(w.Agreement, by)
+	a, code := d.ownAgreement(w.Agreement, d.dealerAt(w.Agreement, false, by))
 	if code != OK {
 		return code
 	}

@@ -34,7 +34,7 @@ func atRated(deal uint64, by, of string) string { // the rating's index
 func (v View) Ratings(member string) []Rating { return loadAll[Rating](v, inRatings(member)) }
 
 // Rate rates another party to a concluded agreement or contract, once and for
-// good. It needs an admin of a party.
+// good. It needs an admin of a party, or its subject with [RoleDeals].
 type Rate struct {
 	// Deal is the id of the agreement or contract. Both are log indexes, so they
 	// never coincide.
@@ -64,7 +64,7 @@ func (r Rate) check() error {
 }
 
 func (r Rate) apply(d *draft, by Caller) Code {
-	if !by.Admin {
+	if !d.dealer(by).Admin {
 		return CodeNotAdmin
 	}
 	parties, ended := d.deal(r.Deal, d.now)

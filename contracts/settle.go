@@ -68,7 +68,7 @@ func (d *draft) closable(a Agreement, by Caller, waive bool) bool {
 	}
 	// Nothing can be billed while it is exhausted, so only the consumer's chance to
 	// top it up is at stake, and the consumer need not wait.
-	early := waive && by.Member == a.Provider || !a.Meter.Exhausted.IsZero() && by.Admin && by.Member == a.Consumer
+	early := waive && by.Member == a.Provider || !a.Meter.Exhausted.IsZero() && by.Member == a.Consumer && d.dealer(by).Admin
 	t, _ := load[tariff](d, atTariff(a.ID))
 	return early || now.After(t.lastCall(end))
 }
