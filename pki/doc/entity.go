@@ -73,6 +73,19 @@ func isBrokers(name string, value any) bool {
 	return err == nil && len(text) <= len(time.RFC3339Nano)
 }
 
+// hasBrokersTimes reports whether an entity or an attribute has such a time, at any depth.
+func hasBrokersTimes(o object) bool {
+	kind, _ := o["type"].(string)
+	for name, member := range o {
+		if isBrokers(name, member) || name != contents[kind] && slices.ContainsFunc(list(member), func(item any) bool {
+			return !notAttribute(item) && hasBrokersTimes(item.(object))
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
 // steady returns an attribute without what a context broker may change: its times,
 // and the order and wrapping of sub-attributes' instances. Content is left as it is.
 func steady(attribute object) object {

@@ -94,7 +94,7 @@ type Fragment struct {
 
 // Merge verifies fragments of one entity, joins them, and signs the whole with the
 // aggregator's key. A fragment may itself have been merged: its producers' proofs
-// are kept, and its aggregator's is replaced.
+// are kept, and its aggregator's is replaced. A proof over a whole fragment is left out.
 func (v *Verifier) Merge(ctx context.Context, fragments []Fragment, key *pki.Signer, o Options) ([]byte, error) {
 	merged := object{}
 	for _, f := range fragments {
@@ -154,7 +154,11 @@ func (v *Verifier) join(ctx context.Context, merged object, fragment []byte) err
 		return fmt.Errorf("%w: it is of %s, and those before it are of %s", ErrNotVerified, describe(id, kind), describe(merged["id"], merged["type"]))
 	}
 	merged["id"], merged["type"] = id, kind
-	if context := joinContexts(list(merged["@context"]), list(e["@context"])); len(context) > 0 {
+	context, err := joinContexts(list(merged["@context"]), list(e["@context"]))
+	if err != nil {
+		return err
+	}
+	if len(context) > 0 {
 		merged["@context"] = context
 	}
 	for _, in := range instances(e) {
@@ -171,36 +175,62 @@ func (v *Verifier) join(ctx context.Context, merged object, fragment []byte) err
 }
 
 // joinContexts returns each context once, with one core context at the end.
-func joinContexts(a, b []any) (joined []any) {
+func joinContexts(a, b []any) (joined []any, _ error) {
 	var core []any
+	seen := map[string]bool{}
 	for _, context := range slices.Concat(a, b) {
-		if isCore(context) {
+		switch text, err := canonical(context); {
+		case err != nil:
+			return nil, err
+		case isCore(context):
 			core = []any{context}
-		} else if !slices.ContainsFunc(joined, func(other any) bool { return same(other, context) }) {
-			joined = append(joined, context)
+		case !seen[string(text)]:
+			seen[string(text)], joined = true, append(joined, context)
 		}
 	}
-	return append(joined, core...)
+	return append(joined, core...), nil
 }
 
 func describe(id, kind any) string {
 	return fmt.Sprintf("%.120s (%.120s)", fmt.Sprint(cmp.Or(id, "no id")), fmt.Sprint(cmp.Or(kind, "no type")))
 }
 
+// hasSeals reports whether v is an entity in which some attribute has a proof.
+func hasSeals(v any) bool {
+	e, _ := v.(object)
+	return slices.ContainsFunc(instances(e), func(in instance) bool { return in.members[sealName] != nil })
+}
+
+// A frame is what each instance of an entity is held to. It is worked out once,
+// since it may be most of the document.
+type frame struct {
+	id, kind any
+	name     string
+	// context is as a broker applies it, and nil if the entity has none.
+	context []any
+}
+
 // entity checks both layers, if any attribute has a proof.
 func (c *check) entity(e object) {
-	all := instances(e)
-	if !slices.ContainsFunc(all, func(in instance) bool { return in.members[sealName] != nil }) {
+	if !hasSeals(e) {
 		return
 	}
+	all := instances(e)
 	if len(all) > MaxAttributes {
 		c.err = fmt.Errorf("the entity has %d attribute instances, and may have %d", len(all), MaxAttributes)
 		return
 	}
+	whole := frame{id: e["id"], kind: typeOf(e["type"]), name: describe(e["id"], e["type"])}
+	if context, present := e["@context"]; present {
+		whole.context = inBroker(list(context))
+	}
+	if hasBrokersTimes(e) {
+		c.report.note("createdAt and modifiedAt are a context broker's, and no attribute's proof covers them")
+	}
 	var manifest string
 	var digests []string
 	for i, in := range all {
-		f := c.instance(e, in)
+		f := c.instance(whole, in)
 		if i > 0 && all[i-1].name == in.name && (all[i-1].dataset == in.dataset || in.name == manifestName) && f.Code.OK() {
 			f = f.because(Injected, "it is one of two instances that claim the same place")
 		}
@@ -238,7 +268,7 @@ func (c *check) compare(digests []string, manifest, aggregator string) {
 	c.report.Missing = len(missing)
 }
 
-func (c *check) instance(e object, in instance) Finding {
+func (c *check) instance(e frame, in instance) Finding {
 	f := in.finding()
 	if in.members[sealName] == nil {
 		return f.because(Unsigned, "it has no proof")
@@ -260,12 +290,12 @@ func (c *check) instance(e object, in instance) Finding {
 	}
 	signed := atom(id, kind, in)
 	f, registration := c.signature(f, p, signed)
-	switch now, hasContext := e["@context"]; {
+	switch {
 	case f.Code != "":
-	case e["id"] != id || !same(typeOf(e["type"]), kind):
-		f = f.because(Moved, "%s signed it for %s, not for %s", f.Signer, describe(id, kind), describe(e["id"], e["type"]))
-	case hasContext:
-		f = c.meaning(f, signed, inBroker(list(then)), inBroker(list(now)))
+	case e.id != id || !same(e.kind, kind):
+		f = f.because(Moved, "%s signed it for %s, not for %s", f.Signer, describe(id, kind), e.name)
+	case e.context != nil:
+		f = c.meaning(f, signed, inBroker(list(then)), e.context)
 	case len(list(then)) > 0:
 		c.report.note(fmt.Sprintf("the entity has no @context; what was signed is to be read under %.400s", p.sealed))
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -127,6 +128,54 @@ func TestTampering(t *testing.T) {
 		t.Error(got)
 	}
 	expect(t, "with no aggregator", city, edit(sealed(traffic, counter), "noise", "1"), Unsigned, "noise")
+}
+
+// An attribute's proof signs an entity with that attribute alone, which must not
+// pass for a document that its signer vouches for as a whole.
+func TestAnAttributesProofIsNotTheWholes(t *testing.T) {
+	for _, in := range instances(must(parseObject(street(t)))) {
+		alone := with(atom("urn:ngsi-ld:Street:7", "Street", in), "proof", in.members[sealName].(object)["value"])
+		expect(t, in.name, city, must(canonical(alone)), Malformed, "the proof of one attribute")
+	}
+}
+
+func TestNotesSayWhatIsNotCovered(t *testing.T) {
+	merged := street(t)
+	const at = `"2027-03-31T14:30:00Z"`
+	for want, documents := range map[string][][]byte{
+		"":              {merged, sealed(edit(traffic, "intensity/value", `{"type": "Property", "createdAt": `+at+`}`), counter)},
+		"createdAt and": {edit(merged, "modifiedAt", at), edit(merged, "pm25/createdAt", at), edit(merged, "intensity/accuracy/createdAt", at)},
+		"the entities":  {[]byte(`{"type": "Notification", "data": [` + string(merged) + `]}`)},
+	} {
+		for i, document := range documents {
+			if notes := strings.Join(must(city.Verify(t.Context(), document)).Notes, "; "); !strings.HasPrefix(notes, want) || want == "" && notes != "" {
+				t.Errorf("%q, %d: the notes are %q", want, i, notes)
+			}
+		}
+	}
+}
+
+// The id, type and context are read once, and not once for each attribute.
+func TestALargeFrameCostsNoMoreForManyAttributes(t *testing.T) {
+	allocated := func(attributes int, name string) uint64 {
+		var many []string
+		for i := range attributes {
+			many = append(many, fmt.Sprintf(`{"type": "Property", "value": 1, "datasetId": "urn:%d"}`, i))
+		}
+		document := edit(sealed(edit(air, "pm25", "["+strings.Join(many, ",")+"]"), sensor), name, "["+strings.Repeat(`"x",`, 50_000)+`"x"]`)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if r, err := city.Verify(t.Context(), document); err == nil && r.OK() {
+			t.Errorf("with another %s: %+v", name, r)
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	for _, name := range []string{"id", "type", "@context"} {
+		if one, many := allocated(1, name), allocated(32, name); many > 2*one {
+			t.Errorf("a large %s takes %d bytes with one attribute, and %d with 32", name, one, many)
+		}
+	}
 }
 
 func TestMergeRefuses(t *testing.T) {

@@ -76,6 +76,10 @@ func parseProof(v any) (*proof, error) {
 	if kind != proofType || p.suite != JCS && p.suite != RDFC {
 		return nil, fmt.Errorf("only a %s with %s or %s is supported, not %.40q with %.40q", proofType, JCS, RDFC, kind, p.suite)
 	}
+	// RDF would not sign the label of a blank node.
+	if p.id != "" && !rdf.IsIRI(p.id) {
+		return nil, fmt.Errorf("the proof's id, %.80q, is not a URI", p.id)
+	}
 	if p.signature = fromMultibase(value, ed25519.SignatureSize); p.signature == nil {
 		return nil, errors.New("the proofValue is not an Ed25519 signature in base58btc")
 	}

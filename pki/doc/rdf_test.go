@@ -46,6 +46,7 @@ func TestNothingGoesUnsigned(t *testing.T) {
 		`"gone": 1`:                                               "maps it to null",
 		`"@future": 1`:                                            "not carried",
 		`"@vocab": "x"`:                                           "not carried",
+		`"urn:` + strings.Repeat("x", rdf.MaxIRI) + `": 1`:        "its name has more than",
 		`"@index": "x"`:                                           "not carried",
 		`"byKey": {"unsigned": "x"}`:                              "not carried",
 		`"name": {"bag": [{"gone": 1}]}`:                          "not carried",

@@ -59,9 +59,12 @@ func Sign(document []byte, key *pki.Signer, o Options) ([]byte, error) {
 	if o.Chain {
 		unsecured["proof"], options["previousProof"] = earlier, compact(ids)
 	}
-	if o.Suite == RDFC {
+	switch context := unsecured["@context"]; {
+	case o.Suite == RDFC && context == nil && len(earlier) > 0:
+		err = fmt.Errorf("%s needs a @context, and adding one would break the proofs that the document has", RDFC)
+	case o.Suite == RDFC:
 		err = prepareRDF(ld, options, unsecured)
-	} else if context := unsecured["@context"]; context != nil {
+	case context != nil:
 		options["@context"] = context
 	}
 	if err == nil {

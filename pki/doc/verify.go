@@ -72,6 +72,9 @@ func (v *Verifier) verify(ctx context.Context, secured object) (*Report, error) 
 		return nil, c.err
 	}
 	c.report.conclude()
+	if c.report.Code == Unsigned && slices.ContainsFunc(list(secured["data"]), hasSeals) {
+		c.report.note(`the entities in "data" have proofs; verify each on its own`)
+	}
 	return &c.report, nil
 }
 
@@ -79,6 +82,10 @@ func (c *check) wholeProof(item any, secured object, proofs, ids []any) (f Findi
 	p, err := parseProof(item)
 	if err != nil {
 		return f.because(Malformed, "%v", err)
+	}
+	// What an attribute's proof signs is itself an entity, with that attribute alone.
+	if p.suite == JCS && p.sealed != "" {
+		return f.because(Malformed, "it is the proof of one attribute, and not of a document")
 	}
 	unsecured := with(secured, "proof", nil)
 	for i, id := range p.previous {
@@ -92,7 +99,7 @@ func (c *check) wholeProof(item any, secured object, proofs, ids []any) (f Findi
 	own, hasOwn := p.options["@context"]
 	then := list(own)
 	if p.suite == RDFC {
-		c.report.note(string(RDFC) + " signs a graph: the spelling of names, and the order and repeats in an array that is not a @list, are not signed")
+		c.report.note(string(RDFC) + " signs a graph: the spelling of names, ids that begin with _:, and the order and repeats in an array that is not a @list, are not signed")
 		switch seal, err := contextSeal(unsecured); {
 		case err != nil:
 			return f.because(ContextChanged, "%v", err)
@@ -190,6 +197,8 @@ func (c *check) authority(f Finding, p *proof, r *Registration) Finding {
 	switch purpose := cmp.Or(c.Purpose, assertion); {
 	case r == nil && c.Keys != nil && !named:
 		return f.because(UnknownKey, "the signature is sound, but %s is nobody on the ledger", f.Signer)
+	case len(c.SignedBy) > 0 && !named && c.Keys == nil:
+		return f.because(UnexpectedSigner, "%s signed it, and is not among those who may; with no ledger, only a did:key or a key id can match", f.Signer)
 	case len(c.SignedBy) > 0 && !named:
 		return f.because(UnexpectedSigner, "%s signed it, and is not among those who may", f.Signer)
 	case p.purpose != purpose:

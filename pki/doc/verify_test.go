@@ -65,6 +65,7 @@ func TestContextsCannotChangeMeanings(t *testing.T) {
 	expect(t, "a context within", v, edit(graph, "link", `{"@context": {"alias": "ex:name"}, "alias": "x"}`), ContextChanged, "/link")
 	expires := `"` + stamp(o.Expires) + `"`
 	expect(t, "expiry under its IRI", v, edit(graph, "proof/expires", "", "proof/urn:test:expires", expires), Malformed, "unknown member")
+	expect(t, "a label on the proof", v, edit(graph, "proof/id", `"_:approved"`), Malformed, "not a URI")
 	expect(t, "an undefined term", v, edit(graph, "colour", `"red"`), Malformed, `"/colour"`)
 }
 
@@ -125,6 +126,8 @@ func TestSignRefuses(t *testing.T) {
 	expectError(t, "an ECDSA key", err, "needs an Ed25519 key")
 	_, err = Sign(must(Sign(traffic, sensor, Options{})), sensor, Options{Chain: true})
 	expectError(t, "a chain to a proof with no id", err, "each with an id")
+	_, err = Sign(must(Sign([]byte(`{"urn:p": 1}`), sensor, Options{})), counter, Options{Suite: RDFC, Contexts: contexts})
+	expectError(t, "a context that would break a proof", err, "would break")
 
 	full := traffic
 	for i := range MaxProofs {

@@ -102,6 +102,8 @@ func (p *Processor) checkObject(object map[string]any, at jsontext.Pointer, free
 		switch {
 		case name == "@context":
 			continue
+		case len(name) > MaxIRI:
+			return unsigned(here, "its name has more than %d bytes", MaxIRI)
 		case keyword == "@null":
 			return unsigned(here, "the context maps it to null")
 		case keyword != "" && !slices.Contains(carried, keyword):

@@ -124,6 +124,9 @@ func invalid(err error) error {
 
 // expand expands a document under a context, which its own may add to.
 func (p *Processor) expand(document any, context []any) (any, error) {
+	if p.spent > MaxWork { // Even counting is work.
+		return nil, ErrTooMuchWork
+	}
 	var own, outer census
 	own.count(document, false)
 	outer.count(context, true)
@@ -178,6 +181,13 @@ func (c *census) count(v any, inContext bool) {
 // part of it they would leave out.
 func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	defer p.guard(&err)
+	// The library compares each value of a property with all the others. Paying for
+	// that first also bounds the checks below, which carry a path to each value.
+	var size census
+	size.count(document, false)
+	if err := p.spend(float64(size.values) * float64(size.values)); err != nil {
+		return nil, err
+	}
 	expanded, expandErr := p.expand(document, nil) // This loads the contexts that name the keywords.
 	if errors.Is(expandErr, ErrTooMuchWork) {
 		return nil, expandErr
@@ -193,12 +203,6 @@ func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	}
 	if fault := checkExpanded(ld.Arrayify(expanded), true); fault != nil {
 		return nil, fault.in(document)
-	}
-	// The library compares each value of a property with all the others.
-	var size census
-	size.count(document, false)
-	if err := p.spend(float64(size.values) * float64(size.values)); err != nil {
-		return nil, err
 	}
 	dataset, err := ld.NewJsonLdApi().ToRDF(expanded, p.options)
 	if err != nil {
