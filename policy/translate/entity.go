@@ -140,15 +140,18 @@ func (a *attribute) member(name string) *tree.Value {
 
 // share nests in one reading what its source says of a whole series. The reading's own word wins.
 func (j *job) share(a *attribute, common []*attribute) {
-	own := map[string]bool{}
+	own := map[string]*attribute{}
 	for _, n := range a.nested {
-		own[n.name] = true
+		own[n.name] = n
 	}
 	for _, n := range common {
-		if j.pay(n) && !own[n.name] {
-			a.nested = append(a.nested, n)
-		} else if j.err != nil {
+		switch rival := own[n.name]; {
+		case !j.pay(n):
 			return
+		case rival == nil:
+			a.nested = append(a.nested, n)
+		case len(n.nested) > 0 || n.value.Literal() == "" || n.value.Literal() != rival.value.Literal():
+			j.lose(n.at, "a reading has its own of this name, which counts")
 		}
 	}
 }

@@ -42,8 +42,11 @@ func (j *job) readLD(root *tree.Value) {
 			j.need(v, "an entity's type", "type", "@type")
 			return
 		}
-		if e.typ = e.types.Items()[0].Text(); v.Get("@context") == nil && !j.spend(v, outer.Size()) {
+		if e.typ = e.types.Items()[0].Text(); v != root && !j.spend(v, outer.Size()) {
 			return
+		}
+		if outer != nil && e.context != outer && !j.impliedContext(outer) {
+			j.lose(outer, "an entity has its own @context, which counts")
 		}
 		for _, item := range e.context.Items() {
 			e.localID = e.localID || item.Get(localIDTerm) != nil
@@ -144,6 +147,9 @@ func (j *job) instancesLD(e *entity, name string, v *tree.Value) (all []*attribu
 	}
 	switch {
 	case timeline: // The simplified temporal form.
+		if len(v.Get("values").Items()) == 0 {
+			j.lose(v, "the series is empty, and an attribute needs a value")
+		}
 		for _, pair := range v.Get("values").Items() {
 			parts := pair.Items()
 			if len(parts) != 2 {

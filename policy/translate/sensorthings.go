@@ -65,12 +65,15 @@ type sink struct {
 // sinkOf finds the datastream of an observation, or of an array of them.
 func (j *job) sinkOf(v *tree.Value) sink {
 	body, topic := streamAt(v.Get("Datastream@iot.navigationLink", "MultiDatastream@iot.navigationLink").Text()), streamAt(j.Topic)
-	inner := v.Get("Datastream", "MultiDatastream")
-	if inner != nil && j.is(inner, tree.Object, "a datastream") {
-		if body.typ = "Datastream"; v.Get(body.typ) == nil {
-			body.typ = "MultiDatastream"
+	var inner *tree.Value
+	for _, typ := range []string{"Datastream", "MultiDatastream"} {
+		switch given := v.Get(typ); {
+		case given == nil || given.Kind() == tree.Null:
+		case inner != nil:
+			j.fail(given, "an observation has a Datastream or a MultiDatastream, and not both")
+		case j.is(given, tree.Object, "a datastream"):
+			inner, body = given, stream{typ, cmp.Or(j.idOf(given), body.id)}
 		}
-		body.id = cmp.Or(j.idOf(inner), body.id)
 	}
 	if body.id == "" && topic.id != "" {
 		body = topic
@@ -212,6 +215,13 @@ func (j *job) dataArray(v *tree.Value) {
 	s, columns := j.sinkOf(v), v.Get("components").Items()
 	if !texts(v.Get("components")) {
 		j.fail(v, `a dataArray needs the names of its columns, in "components"`)
+	}
+	named := map[string]bool{}
+	for _, column := range columns {
+		if named[column.Text()] {
+			j.fail(column, "the component is repeated")
+		}
+		named[column.Text()] = true
 	}
 	j.loseOthers(v, serverLink, "dataArray", "components", "Datastream", "MultiDatastream")
 	for _, row := range v.Get("dataArray").Items() {

@@ -267,3 +267,19 @@ func FuzzTranslate(f *testing.F) {
 		}
 	})
 }
+
+func TestWhatIsOverruledIsReported(t *testing.T) {
+	const reading = `{"id":"urn:ngsi-ld:Room:1","type":"Room","t":{PROP:"1","unitCode":"KEL"},LOCAL}`
+	container := func(unit string) string {
+		return `{"m2m:cnt":{"rn":"1","m2m:cnt":{"rn":"t","lbl":["unitCode=` + unit + `"],"m2m:cin":{"con":"1","lbl":["unitCode=KEL"]}}}}`
+	}
+	check(t, []example{
+		{m2m, ld, container("KEL"), reading, "", "Room"},
+		{m2m, ld, container("CEL"), reading, "#/m2m:cnt/m2m:cnt/lbl/0", "Room"},
+		{ld, ld, `{ROOM,"t":{"type":"Property","values":[]}}`, `{ROOM,CORE}`, "#/t", ""},
+		{ld, ld, `{"@context":"https://example.org/c","data":[{ROOM,CORE}]}`, `[{ROOM,CORE}]`, "#/@context", ""},
+		{sta, v2, `{"result":1,"MultiDatastream":null,"Datastream":{"@iot.id":7}}`, `{"id":"urn:ngsi-ld:Datastream:7","type":"Datastream","result":1}`, "", "key-values"},
+		{sta, ld, `{"result":1,"Datastream":{"@iot.id":7},"MultiDatastream":{"@iot.id":8}}`, "error: /MultiDatastream: an observation has", "", ""},
+		{sta, ld, `{"Datastream":{"@iot.id":7},"components":["result","result"],"dataArray":[[1,2]]}`, "error: /components/1: the component is repeated", "", ""},
+	})
+}
