@@ -99,9 +99,27 @@ func (f *Fork) Verify(trust *receipt.Trust) (Forked, error) {
 	}, err
 }
 
-// retired reports whether the trust has replaced the validators that signed c.
+// retired reports whether the trust has replaced the validators on whose word c rests.
 func (h Head) retired(trust *receipt.Trust, c receipt.Checkpoint) bool {
-	_, since := trust.Pin(c.Size)
-	_, err := trust.Open([]byte(h.Checkpoint))
-	return since || err != nil && len(h.Handovers) <= len(trust.Handovers())
+	if _, since := trust.Pin(c.Size); since {
+		return true
+	}
+	if _, err := trust.Open([]byte(h.Checkpoint)); err == nil {
+		return false
+	}
+	// Whoever holds a roster's keys can make up any number of successors. So what counts
+	// is the last roster that the head's handovers have in common with the trust's.
+	own, err := h.trust(trust)
+	if err != nil {
+		return true
+	}
+	pinned, termBegins := trust.Handovers(), uint64(1)
+	for i, handover := range own.Handovers() {
+		if i == len(pinned) || !bytes.Equal(handover.Entry, pinned[i].Entry) {
+			break
+		}
+		termBegins = pinned[i].Index + 2
+	}
+	_, since := trust.Pin(termBegins)
+	return since
 }
