@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"testing"
 	"time"
+
+	"github.com/counterfoil/counterfoil/policy/payload"
 )
 
 // BenchmarkRules sets rules beside one round trip through encoding/json, on a
@@ -28,7 +30,7 @@ func BenchmarkRules(b *testing.B) {
 	} {
 		rules := must(b, c.rules)
 		apply := func() ([]byte, error) {
-			result, err := rules.Apply(reading, nil)
+			result, err := rules.Apply(payload.Message{Payload: reading}, nil)
 			return result.Payload, err
 		}
 		b.Run(c.name, func(b *testing.B) {

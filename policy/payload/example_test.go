@@ -4,23 +4,17 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/counterfoil/counterfoil/internal/termsfile"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/policy/payload"
 )
 
 func Example() {
-	terms, err := termsfile.ParseRules([]byte(`
-drop: [altitude]
-replace: {city: {Istanbul: Turkey}}
-`))
-	if err != nil {
-		log.Fatal(err)
-	}
+	terms := contracts.Terms{Rules: []byte(`{"drop": ["altitude"], "replace": {"city": {"Istanbul": "Turkey"}}}`)}
 	rules, err := payload.Compile(terms)
 	if err != nil {
 		log.Fatal(err)
 	}
-	result, err := rules.Apply([]byte(`{"city":"Istanbul","temperature":21.50,"altitude":39}`), nil)
+	result, err := rules.Apply(payload.Message{Payload: []byte(`{"city":"Istanbul","temperature":21.50,"altitude":39}`)}, nil)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -71,6 +71,7 @@ type message struct {
 	misses  []miss
 	forms   []form
 	losses  []translate.Loss
+	proofs  map[string]covered // Those that it came with, by their signatures.
 }
 
 // A SealFunc returns the JSON value that takes the place of a field. The pointer
@@ -90,18 +91,14 @@ type Result struct {
 	// Missed lists the fields that rules name and the payload lacks, as a
 	// misspelt one would be.
 	Missed []string
-	// Losses lists what a lossy translate rule could not carry.
+	// Losses lists what a lossy translate rule could not carry, and the proofs that
+	// were removed because they would give away what a rule has hidden.
 	Losses []translate.Loss
 }
 
 // Apply runs the rules. Seal may be nil if they seal nothing; its error is wrapped.
 // With no rules any payload passes, JSON or not.
-func (r *Rules) Apply(payload []byte, seal SealFunc) (Result, error) {
-	return r.ApplyTo(Message{Payload: payload}, seal)
-}
-
-// ApplyTo is [Rules.Apply] for a payload whose topic and time are known.
-func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) {
+func (r *Rules) Apply(sent Message, seal SealFunc) (Result, error) {
 	payload := sent.Payload
 	if len(r.rules) == 0 {
 		return Result{Payload: payload}, nil
@@ -114,9 +111,15 @@ func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) {
 		return Result{}, err
 	}
 	m := &message{Message: sent, root: root, entered: root}
+	m.noteProofs()
 	for _, one := range r.rules {
 		m.place = one.place
-		if err := one.step(m); errors.Is(err, errWithheld) {
+		before := m.root
+		err := one.step(m)
+		if err == nil && m.root != before {
+			err = m.dropTellingProofs() // At once, or a narrow rule could probe them.
+		}
+		if errors.Is(err, errWithheld) {
 			return Result{Withheld: describe(one.place), Missed: m.missed}, nil
 		} else if err != nil {
 			return Result{}, &Error{one.place, err}
@@ -135,3 +138,6 @@ func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) {
 // Warnings says how the rules could tell a consumer of fields that it does not
 // get. A provider should read them before it signs.
 func (r *Rules) Warnings() []string { return slices.Clone(r.warnings) }
+
+// ApplyTo is [Rules.Apply].
+func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) { return r.Apply(sent, seal) }

@@ -44,7 +44,7 @@ func showSealed(policy, pointer string, plain []byte) ([]byte, error) {
 // outcome is the result, "withheld", or "error: " and the reason.
 func outcome(t *testing.T, rules *payload.Rules, input string) string {
 	t.Helper()
-	result, err := rules.Apply([]byte(input), showSealed)
+	result, err := rules.Apply(payload.Message{Payload: []byte(input)}, showSealed)
 	switch {
 	case (err != nil || result.Withheld != "") && result.Payload != nil:
 		t.Fatalf("a payload came with %v, %q", err, result.Withheld)
@@ -286,8 +286,8 @@ func TestNarrowingCannotProbe(t *testing.T) {
 		}
 		ran++
 		opaque := func(string, string, []byte) ([]byte, error) { return []byte(`"sealed"`), nil }
-		low, lowErr := rules.Apply([]byte(`{"o":[{"open":7,"secret":1}]}`), opaque)
-		high, highErr := rules.Apply([]byte(`{"o":[{"open":7,"secret":9}]}`), opaque)
+		low, lowErr := rules.Apply(payload.Message{Payload: []byte(`{"o":[{"open":7,"secret":1}]}`)}, opaque)
+		high, highErr := rules.Apply(payload.Message{Payload: []byte(`{"o":[{"open":7,"secret":9}]}`)}, opaque)
 		if lowErr != nil || highErr != nil || !bytes.Equal(low.Payload, high.Payload) {
 			r.Fatalf("%s tells them apart: %s, %v and %s, %v", narrowed, low.Payload, lowErr, high.Payload, highErr)
 		}
@@ -327,7 +327,7 @@ func TestWarningsAndMisses(t *testing.T) {
 	if w := rules.Warnings(); len(w) != 1 || !strings.HasPrefix(w[0], "when reads altitude") {
 		t.Errorf("warnings: %q", w)
 	}
-	result, err := rules.Apply([]byte(weather), nil)
+	result, err := rules.Apply(payload.Message{Payload: []byte(weather)}, nil)
 	if err != nil || fmt.Sprint(result.Missed) != "[Temperature]" || result.DataType != "Istanbul" {
 		t.Errorf("got %+v, %v", result, err)
 	}
@@ -335,7 +335,7 @@ func TestWarningsAndMisses(t *testing.T) {
 
 func TestASealersErrorIsKept(t *testing.T) {
 	paused := errors.New("paused")
-	result, err := must(t, `seal: {city: "r:x"}`).Apply([]byte(weather), func(string, string, []byte) ([]byte, error) { return nil, paused })
+	result, err := must(t, `seal: {city: "r:x"}`).Apply(payload.Message{Payload: []byte(weather)}, func(string, string, []byte) ([]byte, error) { return nil, paused })
 	if !errors.Is(err, paused) || result.Payload != nil {
 		t.Errorf("got %s, %v", result.Payload, err)
 	}

@@ -93,6 +93,7 @@ func (t translation) run(m *message) error {
 		return fmt.Errorf("%.300s (1 of %d; `lossy: true` would deliver the rest)", losses[0], len(losses))
 	}
 	m.root, m.entered, m.losses = output, output, append(m.losses, losses...)
+	m.noteProofs()
 	m.forms = append(m.forms, form{t.From, func() (*value, error) { return input, nil }}, form{t.To, func() (*value, error) { return output, nil }})
 	if !t.filtered && (t.To != translate.NGSILD || t.KeyValues) {
 		m.forms = append(m.forms, form{translate.NGSILD, func() (*value, error) {

@@ -76,11 +76,11 @@ func TestTranslationCarriesNothingPastAFilter(t *testing.T) {
 func TestTranslateRuleKnowsTheMessage(t *testing.T) {
 	rules := must(t, "translate: {from: sensorthings, to: senml}")
 	sent := payload.Message{Payload: []byte(`{"result":22}`), Topic: "city/v1.1/Datastreams(7)/Observations"}
-	if result, err := rules.ApplyTo(sent, nil); err != nil || string(result.Payload) != `[{"bn":"urn:ngsi-ld:Datastream:7:","n":"result","v":22}]` {
+	if result, err := rules.Apply(sent, nil); err != nil || string(result.Payload) != `[{"bn":"urn:ngsi-ld:Datastream:7:","n":"result","v":22}]` {
 		t.Errorf("got %s, %v", result.Payload, err)
 	}
 	sent.Sealed = true
-	if _, err := rules.ApplyTo(sent, nil); err == nil || !strings.Contains(err.Error(), "would not open") {
+	if _, err := rules.Apply(sent, nil); err == nil || !strings.Contains(err.Error(), "would not open") {
 		t.Errorf("moving sealed fields: %v", err)
 	}
 }

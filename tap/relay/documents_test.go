@@ -53,7 +53,7 @@ func TestDocumentProofsOutlastTheRelay(t *testing.T) {
 		{"auditor", "{drop: [modifiedAt]}", "verified: intensity verified carrier/counter, pm25 verified factory/dust, entityProof verified factory/platform", true},
 		{"recycler", "{drop: [intensity]}", "verified: pm25 verified factory/dust, entityProof verified factory/platform", false},
 		{"carrier", "{keep: [id, type, intensity]}", "verified: intensity verified carrier/counter", false},
-		{"recycler", "{round: {pm25.value: 0}}", "altered: intensity verified carrier/counter, pm25 altered , entityProof verified factory/platform", false},
+		{"recycler", "{round: {pm25.value: 0}}", "injected: intensity verified carrier/counter, pm25 injected , entityProof verified factory/platform", false},
 	}
 	var ids []uint64
 	for _, view := range views {

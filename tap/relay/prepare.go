@@ -172,7 +172,7 @@ func (l *lane) view(ctx context.Context, d *deal, header *pki.MessageHeader, sou
 		return payload.Result{}, reject(CodeRules, "its publisher sealed it whole, so the relay cannot read it")
 	}
 	scope := authority.Scope{Agreement: l.id}
-	result, err := d.rules.ApplyTo(source, func(policy, pointer string, plain []byte) ([]byte, error) {
+	result, err := d.rules.Apply(source, func(policy, pointer string, plain []byte) ([]byte, error) {
 		return l.relay.sealer().SealField(ctx, scope, policy, header.Topic, pointer, plain)
 	})
 	l.note(d.rules, result)
@@ -213,7 +213,7 @@ func (l *lane) note(rules *payload.Rules, result payload.Result) {
 		once("a rule names a field that a payload lacks", "field", field)
 	}
 	for _, loss := range result.Losses {
-		once("a translation could not carry part of a payload", "reason", loss.Reason)
+		once("part of a payload could not be carried", "reason", loss.Reason)
 	}
 }
 

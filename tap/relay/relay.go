@@ -262,7 +262,8 @@ type Feed struct {
 	Delivered   int `json:"delivered"`
 	Withheld    int `json:"withheld"`
 	DeadLetters int `json:"dead_letters"`
-	// Lossy counts the deliveries that lack something which a translation could not carry.
+	// Lossy counts the deliveries that lack something which a translation could not
+	// carry, or a proof that would have given away what the rules hide.
 	Lossy int `json:"lossy,omitzero"`
 }
 
