@@ -72,7 +72,7 @@ func NewCaller(ctx context.Context, config Config) (*Caller, error) {
 		return nil, err
 	}
 	c := &Caller{end: e, calls: make(chan struct{}, maxCalls), turn: make(chan struct{}, 1), inboxes: map[string]context.Context{}}
-	if c.self, err = c.Ledger.Self(ctx); err != nil {
+	if c.self, err = c.config.Ledger.Self(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.checkSelf(c.self); err != nil {
@@ -81,7 +81,7 @@ func NewCaller(ctx context.Context, config Config) (*Caller, error) {
 	if c.sender, err = link.NewSender(ctx, c.place, nil); err != nil {
 		return nil, unanswered(err)
 	}
-	if c.keys, err = keycache.Start(ctx, c.Ledger, c.Logger); err != nil {
+	if c.keys, err = keycache.Start(ctx, c.config.Ledger, c.config.Logger); err != nil {
 		c.sender.Close()
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (c *Caller) respond(r *http.Request) (int, parcel) {
 	if r.Body != nil {
 		defer r.Body.Close()
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), c.Timeout)
+	ctx, cancel := context.WithTimeout(r.Context(), c.config.Timeout)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
 	p := c.call(ctx, r)
@@ -134,11 +134,11 @@ func (c *Caller) call(ctx context.Context, r *http.Request) parcel {
 	case c.calls <- struct{}{}:
 		defer func() { <-c.calls }()
 	case <-ctx.Done():
-		return problem(http.StatusServiceUnavailable, "busy", "%d calls were under way for all of %v", maxCalls, c.Timeout)
+		return problem(http.StatusServiceUnavailable, "busy", "%d calls were under way for all of %v", maxCalls, c.config.Timeout)
 	}
 	payload, err := c.pack(r)
 	if errors.Is(err, errLargeBody) {
-		return largeRequest(c.MaxBody)
+		return largeRequest(c.config.MaxBody)
 	} else if err != nil {
 		return malformed(err)
 	}
@@ -147,7 +147,7 @@ func (c *Caller) call(ctx context.Context, r *http.Request) parcel {
 		return c.failed(err, "no-worker", "no worker of %s answered within %v, so the request did not run")
 	}
 	reply := &expectation{c.replies(c.address), offer.Key, make(chan answer, 1)}
-	header := pki.MessageHeader{Topic: c.requests(string(offer.Payload)), Agreement: agreement, DerivedFrom: &offer.digest}
+	header := pki.MessageHeader{Topic: c.requests(parseCard(offer.Payload)), Agreement: agreement, DerivedFrom: &offer.digest}
 	forget, err := c.send(ctx, header, payload, reply)
 	defer forget()
 	if err == nil {
@@ -169,11 +169,11 @@ func (c *Caller) failed(err error, code, format string) parcel {
 	case link.Unfit(err):
 		return problem(http.StatusRequestEntityTooLarge, "too-large", "%v", err)
 	case errors.Is(err, tap.ErrBrokerRefused), errors.Is(err, api.ErrDenied):
-		return problem(http.StatusForbidden, "denied", "%s may not call %s: %v", c.self.Subject, c.Service, err)
+		return problem(http.StatusForbidden, "denied", "%s may not call %s: %v", c.self.Subject, c.config.Service, err)
 	case errors.Is(err, errLedger):
 		return problem(http.StatusServiceUnavailable, "no-ledger", "%v", err)
 	}
-	return problem(http.StatusGatewayTimeout, code, format, c.Service, c.Timeout)
+	return problem(http.StatusGatewayTimeout, code, format, c.config.Service, c.config.Timeout)
 }
 
 func (c *Caller) pack(r *http.Request) (_ []byte, err error) {
@@ -182,7 +182,7 @@ func (c *Caller) pack(r *http.Request) (_ []byte, err error) {
 		return nil, err
 	}
 	if r.Body != nil {
-		if p.body, err = readBody(r.Body, c.MaxBody); err != nil {
+		if p.body, err = readBody(r.Body, c.config.MaxBody); err != nil {
 			return nil, err
 		}
 	}
@@ -197,8 +197,8 @@ func (c *Caller) unpack(payload []byte) parcel {
 	if err != nil {
 		return problem(http.StatusBadGateway, "bad-reply", "the worker's reply is malformed: %v", err)
 	}
-	if len(p.body) > c.MaxBody && p.header.Get(ErrorHeader) == "" {
-		return largeResponse(c.MaxBody)
+	if len(p.body) > c.config.MaxBody && p.header.Get(ErrorHeader) == "" {
+		return largeResponse(c.config.MaxBody)
 	}
 	code := p.header[ErrorHeader]
 	if p.header = endToEnd(p.header); code != nil {
@@ -218,7 +218,7 @@ func (c *Caller) findWorker(ctx context.Context) (offer answer, agreement uint64
 		}
 		if err == nil {
 			var forget func()
-			forget, err = c.send(ctx, pki.MessageHeader{Topic: c.knocks(), Agreement: agreement}, []byte(c.address), expected)
+			forget, err = c.send(ctx, pki.MessageHeader{Topic: c.knocks(), Agreement: agreement}, card(c.address), expected)
 			defer forget()
 		}
 		if errors.Is(err, tap.ErrBrokerRefused) && !right.Permit {
@@ -229,7 +229,7 @@ func (c *Caller) findWorker(ctx context.Context) (offer answer, agreement uint64
 		}
 		select {
 		case offer = <-expected.answer:
-			if addressSyntax.Match(offer.Payload) {
+			if parseCard(offer.Payload) != "" {
 				return offer, agreement, nil
 			}
 		case <-time.After(pause):
@@ -263,12 +263,12 @@ func (c *Caller) prepare(ctx context.Context) (right api.Decision, err error) {
 		return right, fmt.Errorf("%w: %w", errLedger, lost)
 	}
 	if !c.right.Permit || time.Since(c.asked) > rights.MaxAge {
-		c.right, err = c.Ledger.Decide(ctx, api.AccessRequest{Subject: c.self.Subject, Action: api.ActionWrite, Resource: c.knocks()})
+		c.right, err = c.config.Ledger.Decide(ctx, api.AccessRequest{Subject: c.self.Subject, Action: api.ActionWrite, Resource: c.knocks()})
 		if c.asked = time.Now(); err != nil {
 			return right, cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", errLedger, err))
 		}
 	}
-	pattern := c.Service + "/+/" + c.address
+	pattern := c.config.Service + "/+/" + c.address
 	if c.right.Permit && c.private(c.self.Member, c.right.Agreement) != "" {
 		pattern = c.private(c.self.Member, c.right.Agreement) + pattern
 	}
@@ -307,7 +307,7 @@ func (c *Caller) listen(ctx context.Context, pattern string) error {
 // match hands a message to the call that awaits it, if it is from the service. Anyone
 // may have put it in the queue, and nothing that fails here disturbs a call.
 func (c *Caller) match(ctx context.Context, body []byte) {
-	m, err := pki.ParseMessage(body, "")
+	m, err := parseMessage(body)
 	if err != nil || m.DerivedFrom == nil {
 		return
 	}
@@ -318,7 +318,7 @@ func (c *Caller) match(ctx context.Context, body []byte) {
 	}
 	key, err := c.keys.Key(ctx, m.Key, time.Now())
 	if err != nil || m.Verify(key.Public) != nil || key.Standing(m.Topic, time.Now()) != entry.Good {
-		c.Logger.Warn("ignoring an answer that is not signed by a good key of the service's owner", "owner", topic.Owner(c.Service), "key", m.Key)
+		c.config.Logger.Warn("ignoring an answer that is not signed by a good key of the service's owner", "owner", topic.Owner(c.config.Service), "key", m.Key)
 		return
 	}
 	select {

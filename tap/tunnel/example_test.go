@@ -26,6 +26,13 @@ func ExampleServe() {
 	log.Print(worker.Close())
 }
 
+// Settings are checked before anything is dialled.
+func ExampleServe_settings() {
+	_, err := tunnel.Serve(context.Background(), tunnel.WorkerConfig{Config: tunnel.Config{Service: "gate"}})
+	fmt.Println(err)
+	// Output: a service's name is like factory/gate, and has at most 120 bytes
+}
+
 func ExampleCaller() {
 	var key *pki.Signer    // From keyfile.ReadSigner.
 	var ledger *api.Client // From api.NewClient, with that key.

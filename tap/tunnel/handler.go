@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/counterfoil/counterfoil/internal/loopback"
 )
@@ -48,8 +49,16 @@ func turnAway(r *http.Request, secret string) (why string) {
 		return "a listener with no secret serves only its own machine"
 	case !onThisMachine(r.Host): // A page's own name may have been made to resolve here.
 		return "a listener with no secret answers only to localhost and loopback addresses"
-	case r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil:
+	case fromBrowser(r):
 		return "a listener with no secret does not serve web browsers"
 	}
 	return ""
+}
+
+// fromBrowser goes by headers that no page can take away. An image's request has no Origin,
+// and has Sec-Fetch-Site only if the browser is recent and counts the address as local,
+// which [::ffff:127.0.0.1] is not. PowerShell calls itself Mozilla too, but names no language.
+func fromBrowser(r *http.Request) bool {
+	return r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil ||
+		strings.HasPrefix(r.UserAgent(), "Mozilla/") && r.Header["Accept-Language"] != nil
 }

@@ -177,6 +177,13 @@ func (r *rig) serve(c WorkerConfig) *Worker {
 	return w
 }
 
+// flush waits until the ledger has a worker's calls and decisions so far.
+func (r *rig) flush(w *Worker) {
+	r.Helper()
+	r.must(w.book.spool.Flush(r.ctx))
+	r.must(w.recorder.Flush(r.ctx))
+}
+
 func (r *rig) caller(c Config) *Caller {
 	r.Helper()
 	caller, err := NewCaller(r.ctx, c)

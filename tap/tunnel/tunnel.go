@@ -24,7 +24,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"sync"
 	"time"
 
@@ -66,8 +65,8 @@ const (
 
 // An end is what a Caller and a Worker have in common.
 type end struct {
-	Config
-	place link.Place
+	config Config
+	place  link.Place
 	// address tells this end's topics from those of the others.
 	address string
 
@@ -76,12 +75,8 @@ type end struct {
 	last      map[string]uint64
 }
 
-var addressSyntax = regexp.MustCompile(`^[A-Z2-7]{26}$`)
-
 func newEnd(c Config) (e *end, err error) {
 	switch {
-	case c.Ledger == nil || c.Signer == nil:
-		return nil, errors.New("a tunnel needs a client of the ledger, and its key")
 	case c.Timeout < 0 || c.Timeout > maxTimeout:
 		return nil, fmt.Errorf("the timeout must be between 0 and %v", maxTimeout)
 	case c.MaxBody < 0 || c.MaxBody > maxBody:
@@ -93,8 +88,11 @@ func newEnd(c Config) (e *end, err error) {
 	if c.Service == topic.Owner(c.Service) || len(c.Service) > maxService {
 		return nil, fmt.Errorf("a service's name is like factory/gate, and has at most %d bytes", maxService)
 	}
+	if c.Ledger == nil || c.Signer == nil {
+		return nil, errors.New("a tunnel needs a client of the ledger, and its key")
+	}
 	c.Timeout, c.MaxBody, c.Logger = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.MaxBody, defaultBody), cmp.Or(c.Logger, slog.Default())
-	e = &end{Config: c, address: rand.Text()[:26], run: pki.NewRunID(), last: map[string]uint64{}}
+	e = &end{config: c, address: rand.Text()[:26], run: pki.NewRunID(), last: map[string]uint64{}}
 	b := c.Broker
 	endpoint := broker.Endpoint{URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS}
 	if endpoint.IsMQTT() {
@@ -107,16 +105,16 @@ func newEnd(c Config) (e *end, err error) {
 	return e, err
 }
 
-func (e *end) knocks() string                { return e.Service + "/knock" }
-func (e *end) offers(caller string) string   { return e.Service + "/offer/" + caller }
-func (e *end) requests(worker string) string { return e.Service + "/request/" + worker }
-func (e *end) replies(caller string) string  { return e.Service + "/reply/" + caller }
+func (e *end) knocks() string                { return e.config.Service + "/knock" }
+func (e *end) offers(caller string) string   { return e.config.Service + "/offer/" + caller }
+func (e *end) requests(worker string) string { return e.config.Service + "/request/" + worker }
+func (e *end) replies(caller string) string  { return e.config.Service + "/reply/" + caller }
 
 // private returns the prefix under which a service answers a consumer, so that no
 // other member can read the answer. It is "" if the broker has no such place.
 func (e *end) private(consumer string, agreement uint64) string {
 	prefix := topic.DeliveryPrefix(consumer, agreement) + "/"
-	if _, err := e.place.Name(prefix + e.Service); err != nil || agreement == 0 {
+	if _, err := e.place.Name(prefix + e.config.Service); err != nil || agreement == 0 {
 		return ""
 	}
 	return prefix
@@ -137,13 +135,21 @@ func (e *end) sign(prefix string, h pki.MessageHeader, payload []byte) (m *link.
 	e.last[h.Topic]++
 	h.Run, h.Seq = e.run, e.last[h.Topic]
 	e.numbering.Unlock()
-	m.Body, err = e.Signer.SignMessage(h, payload)
+	m.Body, err = e.config.Signer.SignMessage(h, payload)
 	return m, err
+}
+
+// parseMessage spares anyone's oversized message the copies that parsing makes.
+func parseMessage(body []byte) (*pki.Message, error) {
+	if len(body) > maxMessage {
+		return nil, errLargeBody
+	}
+	return pki.ParseMessage(body, "")
 }
 
 // checkSelf refuses a key that could sign none of the messages.
 func (e *end) checkSelf(self *api.Caller) error {
-	if self.Key != e.Signer.ID() || !self.Signs {
+	if self.Key != e.config.Signer.ID() || !self.Signs {
 		return fmt.Errorf("the tunnel's key must be its client's, and be registered to sign; that of %s is not", self.Subject)
 	}
 	return nil

@@ -74,7 +74,8 @@ func testUnchanged(r *rig) {
 		r.must(err)
 		req.Header = http.Header{
 			"X-Many": {"2", "1, 3", "2"}, "Authorization": {"Bearer \xff"}, "User-Agent": {""},
-			"Foil_subject": {"factory"}, SubjectHeader: {"factory"}, "X-Http-Method-Override": {"DELETE"}, "Connection": {"x-hop"}, "X-Hop": {"1"},
+			"Foil_subject": {"factory"}, "Foil.subject": {"factory"}, "X-Forwarded-User": {"root"},
+			SubjectHeader: {"factory"}, "X-Http-Method-Override": {"DELETE"}, "Connection": {"x-hop"}, "X-Hop": {"1"},
 		}
 		got, err := transport.RoundTrip(req)
 		r.must(err)
@@ -87,7 +88,7 @@ func testUnchanged(r *rig) {
 	}
 	for method, body := range map[string][]byte{"PATCH": binary[1:], "GET": nil, "HEAD": nil} {
 		wantRequest, wantResponse := exchange(method, direct, body)
-		for _, name := range []string{"Connection", "X-Hop", "Foil_subject", "X-Http-Method-Override", ErrorHeader} {
+		for _, name := range []string{"Connection", "X-Hop", "Foil_subject", "Foil.subject", "X-Forwarded-User", "X-Http-Method-Override", ErrorHeader} {
 			delete(wantRequest.Header, name)
 			delete(wantResponse.Header, name)
 		}
@@ -99,7 +100,7 @@ func testUnchanged(r *rig) {
 	}
 
 	// An auditor finds the request's receipt, the reply that was made from it, and the decision.
-	r.must(worker.Flush(r.ctx))
+	r.flush(worker)
 	request := r.take(sent).Body
 	verdict, err := r.admin("auditor").Verify(r.ctx, receipt.Message{Body: request})
 	if r.must(err); verdict.Code != receipt.Verified || verdict.Subject != "recycler/unchanged" {
@@ -130,8 +131,8 @@ conditions contains {"reading": "heat", "op": "<", "value": 1} if { matches("fac
 	r.expect(r.call(metered, "GET", "/", ""), 403, "denied", "a price or a quota")
 	r.expect(r.call(partner, "DELETE", "/", ""), 403, "denied", "no deleting")
 	r.expect(r.call(partner, "GET", "/oven", ""), 403, "denied", "condition")
-	thief := r.caller(partner.Config)
-	thief.Signer = stolen.Signer
+	thief := r.caller(partner.config)
+	thief.config.Signer = stolen.Signer
 	r.expect(r.call(thief, "GET", "/", ""), 403, "denied", "revoked")
 	if r.ran.Load() != 0 {
 		r.Error("a refused request ran")
@@ -140,7 +141,7 @@ conditions contains {"reading": "heat", "op": "<", "value": 1} if { matches("fac
 	r.submit("factory", contracts.Terminate{Agreement: agreement})
 	r.await("a refusal", func() bool { return r.call(partner, "PUT", "/", "").status == http.StatusForbidden })
 
-	r.must(worker.Flush(r.ctx))
+	r.flush(worker)
 	if denials := r.entries(api.Query{Observer: "factory/denied", Subject: "carrier/denied", Outcome: "deny"}); len(denials) != 1 {
 		r.Errorf("the denials: %+v", denials)
 	}
@@ -293,7 +294,7 @@ func testStranger(r *rig) {
 	done := make(chan outcome, 1)
 	go func() { done <- r.call(caller, "POST", "/", "genuine") }()
 	offers, replies, knock := caller.offers(caller.address), caller.replies(caller.address), r.take(knocks).Body
-	r.inject(channel, offers, forge(partner, offers, knock, strings.Repeat("A", 26)))
+	r.inject(channel, offers, forge(partner, offers, knock, string(card(strings.Repeat("A", 26)))))
 
 	release := make(chan struct{})
 	worker := r.serve(WorkerConfig{Config: config, To: r.web(func(w http.ResponseWriter, req *http.Request) {
@@ -338,7 +339,7 @@ func testSteering(r *rig) {
 		offer, _, err := caller.findWorker(r.ctx)
 		r.must(err)
 		reply := &expectation{caller.replies(caller.address), offer.Key, make(chan answer, 1)}
-		forget, err := caller.send(r.ctx, pki.MessageHeader{Topic: caller.requests(string(offer.Payload)), DerivedFrom: &offer.digest}, []byte(payload), reply)
+		forget, err := caller.send(r.ctx, pki.MessageHeader{Topic: caller.requests(parseCard(offer.Payload)), DerivedFrom: &offer.digest}, []byte(payload), reply)
 		defer forget()
 		r.must(err)
 		r.await("a reply", func() bool { return len(reply.answer) > 0 })

@@ -59,10 +59,10 @@ func (w *Worker) serve(ctx context.Context, key policy.Key, payload []byte) parc
 	case len(target.Path) > maxContext || len(method) > maxContext:
 		return problem(http.StatusRequestURITooLong, "too-large", "the path and the method may each have %d bytes", maxContext)
 	case ctx.Err() != nil:
-		return problem(http.StatusGatewayTimeout, "no-worker", "the request's turn did not come within %v, so it did not run", w.Timeout)
+		return problem(http.StatusGatewayTimeout, "no-worker", "the request's turn did not come within %v, so it did not run", w.config.Timeout)
 	}
 	request := api.AccessRequest{
-		Subject: key.Subject, Action: api.ActionWrite, Kind: api.KindService, Resource: w.Service,
+		Subject: key.Subject, Action: api.ActionWrite, Kind: api.KindService, Resource: w.config.Service,
 		Context: map[string]any{"method": method, "path": target.Path},
 	}
 	d := w.decide(ctx, key, request)
@@ -72,8 +72,8 @@ func (w *Worker) serve(ctx context.Context, key policy.Key, payload []byte) parc
 		return problem(http.StatusServiceUnavailable, "no-ledger", "%s", d.Reason)
 	case !d.Permit:
 		return problem(http.StatusForbidden, "denied", "%s", d.Reason)
-	case len(p.body) > w.MaxBody:
-		return largeRequest(w.MaxBody)
+	case len(p.body) > w.config.MaxBody:
+		return largeRequest(w.config.MaxBody)
 	}
 	r, err := http.NewRequestWithContext(ctx, method, w.upstream.root.String(), bytes.NewReader(p.body))
 	if err != nil {
@@ -103,7 +103,7 @@ func (w *Worker) decide(ctx context.Context, key policy.Key, request api.AccessR
 	}
 	switch metered, err := w.rights.Metered(ctx, d.Agreement); {
 	case err != nil:
-		w.Logger.Warn("cannot read an agreement's terms", "agreement", d.Agreement, "error", err)
+		w.config.Logger.Warn("cannot read an agreement's terms", "agreement", d.Agreement, "error", err)
 		return deny(api.DenyStale, fmt.Sprintf("the terms of agreement %d cannot be read for now", d.Agreement))
 	case metered:
 		return deny("metered", fmt.Sprintf("agreement %d has a price or a quota, and a tunnel does not count calls", d.Agreement))
@@ -120,14 +120,14 @@ func (w *Worker) forward(r *http.Request) parcel {
 		if response.StatusCode < http.StatusOK {
 			return problem(http.StatusBadGateway, "bad-reply", "the service changed protocols, which a tunnel cannot carry")
 		}
-		body, err = readBody(response.Body, w.MaxBody)
+		body, err = readBody(response.Body, w.config.MaxBody)
 	}
 	switch {
 	case errors.Is(err, errLargeBody):
-		return largeResponse(w.MaxBody)
+		return largeResponse(w.config.MaxBody)
 	case err != nil:
-		w.Logger.Warn("the service did not answer", "error", err)
-		return problem(http.StatusGatewayTimeout, "no-service", "%s is down, or did not answer within %v; the request may have run", w.Service, w.Timeout)
+		w.config.Logger.Warn("the service did not answer", "error", err)
+		return problem(http.StatusGatewayTimeout, "no-service", "%s is down, or did not answer within %v; the request may have run", w.config.Service, w.config.Timeout)
 	}
 	return parcel{strconv.Itoa(response.StatusCode), endToEnd(response.Header), body}
 }

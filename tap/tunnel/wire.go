@@ -8,17 +8,38 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
 
-// maxHead bounds the first line and the headers together.
-const maxHead = 64 << 10
+const (
+	// version begins a knock and an offer, and so covers the request and reply that follow.
+	version = "foil-tunnel/1"
+	// maxHead bounds the first line and the headers together.
+	maxHead = 64 << 10
+	// maxMessage is more than the largest parcel needs, once it is encoded and signed.
+	maxMessage = (maxHead+maxBody)/3*4 + 16<<10
+)
+
+// A card is the payload of a knock or an offer: the version, a space and the sender's address.
+var cardSyntax = regexp.MustCompile(`^` + version + ` ([A-Z2-7]{26})$`)
+
+func card(address string) []byte { return []byte(version + " " + address) }
+
+// parseCard returns the address, or "" for anything but a card of this version.
+func parseCard(payload []byte) string {
+	if found := cardSyntax.FindSubmatch(payload); found != nil {
+		return string(found[1])
+	}
+	return ""
+}
 
 // A parcel is an HTTP request or response as a message's payload. It is not JSON,
 // because a header's value need not be UTF-8.
@@ -83,19 +104,36 @@ func parseParcel(data []byte) (parcel, error) {
 // that the service might resolve to a place above its root.
 func parseRequestLine(line string) (method string, target *url.URL, err error) {
 	method, raw, _ := strings.Cut(line, " ")
-	if !httpguts.ValidHeaderFieldName(method) || strings.EqualFold(method, http.MethodConnect) {
-		return "", nil, fmt.Errorf("the method %.20q cannot pass through a tunnel", method)
+	// Many services would take "delete" for the DELETE that a policy forbids.
+	if !httpguts.ValidHeaderFieldName(method) || method != strings.ToUpper(method) || method == http.MethodConnect {
+		return "", nil, fmt.Errorf("the method %.20q cannot pass: a tunnel takes those in capitals, except CONNECT", method)
 	}
 	target, err = url.ParseRequestURI(raw)
 	if err != nil || raw[0] != '/' || strings.HasPrefix(raw, "//") || strings.ContainsAny(raw, " #") {
 		return "", nil, errors.New("the target must be a path that begins with one slash, and may have a query")
 	}
-	for level := range strings.FieldsFuncSeq(target.Path, func(r rune) bool { return r == '/' || r == '\\' }) {
-		if name, _, _ := strings.Cut(level, ";"); strings.HasPrefix(name, ".") && strings.Trim(name, ". ") == "" {
-			return "", nil, errors.New("the path may not have a level of dots")
-		}
+	if climbs(target.Path) {
+		return "", nil, errors.New("the path may not have a level of dots")
 	}
 	return method, target, nil
+}
+
+// decodedAgain is what a proxy in front of the service may make of a decoded path.
+var decodedAgain = strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", "/", `\`, "/")
+
+// climbs reports whether any server might read a level of a decoded path as "." or "..".
+func climbs(path string) bool {
+	ends := func(r rune) bool { return r == ';' || r == '?' || r == '#' || r == 0 }
+	for level := range strings.SplitSeq(decodedAgain.Replace(strings.ToLower(path)), "/") {
+		if end := strings.IndexFunc(level, ends); end >= 0 {
+			level = level[:end]
+		}
+		rest := strings.TrimFunc(level, func(r rune) bool { return r == '.' || r == ' ' || unicode.IsControl(r) })
+		if rest == "" && strings.Contains(level, ".") {
+			return true
+		}
+	}
+	return false
 }
 
 func parseStatus(line string) (int, error) {
@@ -106,21 +144,37 @@ func parseStatus(line string) (int, error) {
 	return status, nil
 }
 
-// local are the headers that concern one connection, and those with which frameworks
-// let a caller name another method or path than the one that was decided on.
-var local = []string{
+// withheld are the headers that do not pass. One that ends in a hyphen is a prefix.
+var withheld = []string{
+	// These concern one connection.
 	"connection", "proxy-connection", "keep-alive", "proxy-authenticate", "proxy-authorization",
 	"te", "trailer", "transfer-encoding", "upgrade", "expect", "host",
-	"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url",
+	// With these, frameworks run another method or path than the one that was decided on.
+	"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-original-uri", "x-original-method", "x-rewrite-url",
+	// A service believes these from its own machine, where the worker is. CGI makes the last its HTTP_PROXY.
+	"forwarded", "x-forwarded-", "x-real-ip", "remote-user", "x-remote-user", "proxy",
+	// These are the tunnel's own word.
+	"foil-",
 }
 
-// endToEnd returns the headers that pass through. Those that begin with Foil- are the
-// tunnel's own word, also in the spelling that CGI and its heirs confuse with it.
+// isWithheld takes any punctuation for a hyphen, as CGI and its heirs do.
+func isWithheld(name string) bool {
+	folded := strings.Map(func(r rune) rune {
+		if !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+			return '-'
+		}
+		return unicode.ToLower(r)
+	}, name)
+	return slices.ContainsFunc(withheld, func(w string) bool {
+		return folded == w || strings.HasSuffix(w, "-") && strings.HasPrefix(folded, w)
+	})
+}
+
+// endToEnd returns the headers that pass through.
 func endToEnd(h http.Header) http.Header {
 	passed := http.Header{}
 	for name, values := range h {
-		folded := strings.ToLower(strings.ReplaceAll(name, "_", "-"))
-		if !slices.Contains(local, folded) && !strings.HasPrefix(folded, "foil-") && !httpguts.HeaderValuesContainsToken(h["Connection"], name) {
+		if !isWithheld(name) && !httpguts.HeaderValuesContainsToken(h["Connection"], name) {
 			passed[name] = values
 		}
 	}

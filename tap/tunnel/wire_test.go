@@ -35,6 +35,7 @@ var strayLines = []string{
 	"GET http://other.example/", "GET //other.example/", "GET @other.example/", "GET .other.example/", "GET :81/", "GET *", "GET ", "GET",
 	"CONNECT /", "connect /", "CONNECT other.example:443", "G\nT /", " /", "GET /a HTTP/1.1\nHost: other.example", "GET /a?b c", "GET /a#b",
 	"GET /..", "GET /a/../../b", "GET /%2e%2E/b", "GET /..%2fb", `GET /..\b`, "GET /..;x/b", "GET /./b", "GET /..%20/b", "GET /%zz",
+	"delete /", "GET /%252e%252E/b", "GET /..%252fb", "GET /..%00x/b", "GET /.%09./b", "GET /%20../b", "GET /..%3Fx",
 }
 
 // No request line leads anywhere but below the configured URL.
@@ -63,6 +64,35 @@ func TestStrayRequestLinesAreRefused(t *testing.T) {
 		if _, target, err := parseRequestLine(line); err == nil {
 			t.Errorf("%q is read as %s", line, target)
 		}
+	}
+	for _, line := range []string{"M-SEARCH /", "GET /.well-known/a..b/c./..d", "GET /100%25/%20/;./", "GET /a?up=../.."} {
+		if _, _, err := parseRequestLine(line); err != nil {
+			t.Errorf("%q: %v", line, err)
+		}
+	}
+}
+
+// These bytes are version 1, as docs/tunnel.md gives it.
+func TestWireIsFrozen(t *testing.T) {
+	const address, request = "KX3T7M2QWZ5RJ6HB4NDCYVPAEF", "PUT /north?wide=1\r\nAccept: */*\r\nX-A: 2\r\nX-A: 1\r\n\r\nopen"
+	if got := string(card(address)); got != "foil-tunnel/1 "+address || parseCard([]byte(got)) != address {
+		t.Errorf("the card is %q", got)
+	}
+	for _, payload := range []string{address, "foil-tunnel/2 " + address, "foil-tunnel/1 " + address + "\n", "foil-tunnel/1 #"} {
+		if parseCard([]byte(payload)) != "" {
+			t.Errorf("%q is taken for a card", payload)
+		}
+	}
+	p := parcel{"PUT /north?wide=1", http.Header{"X-A": {"2", "1"}, "Accept": {"*/*"}}, []byte("open")}
+	if got, err := p.encode(); string(got) != request {
+		t.Errorf("written as %q, %v", got, err)
+	}
+	if got, err := parseParcel([]byte(request)); !reflect.DeepEqual(got, p) {
+		t.Errorf("read as %q, %v", got, err)
+	}
+	e := &end{config: Config{Service: "m/s"}}
+	if got := strings.Join([]string{e.knocks(), e.offers("C"), e.requests("W"), e.replies("C")}, " "); got != "m/s/knock m/s/offer/C m/s/request/W m/s/reply/C" {
+		t.Errorf("the topics are %s", got)
 	}
 }
 
@@ -103,6 +133,13 @@ func TestWhomTheHandlerAdmits(t *testing.T) {
 		r.RemoteAddr, r.Host, r.Header = c.from, c.host, http.Header{c.header: {c.value}}
 		if why := turnAway(r, c.secret); (why == "") != c.admitted {
 			t.Errorf("%+v: %q", c, why)
+		}
+	}
+	for language, admitted := range map[string]bool{"Accept-Language": false, "Accept": true} {
+		r := httptest.NewRequest(http.MethodGet, "http://[::ffff:7f00:1]:8081/", nil)
+		r.RemoteAddr, r.Header = "127.0.0.1:9", http.Header{"User-Agent": {"Mozilla/5.0 (X11)"}, language: {""}}
+		if why := turnAway(r, ""); (why == "") != admitted {
+			t.Errorf("Mozilla with %s: %q", language, why)
 		}
 	}
 }

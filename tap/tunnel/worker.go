@@ -85,7 +85,7 @@ func Serve(ctx context.Context, config WorkerConfig) (*Worker, error) {
 	case config.Concurrency < 0 || config.Concurrency > maxConcurrency:
 		return nil, fmt.Errorf("the concurrency must be between 1 and %d", maxConcurrency)
 	}
-	w := &Worker{end: e, rights: rights.NewCache(e.Ledger), slots: make(chan struct{}, cmp.Or(config.Concurrency, defaultConcurrency))}
+	w := &Worker{end: e, rights: rights.NewCache(e.config.Ledger), slots: make(chan struct{}, cmp.Or(config.Concurrency, defaultConcurrency))}
 	if w.upstream, err = newUpstream(config.To, cap(w.slots)); err != nil {
 		return nil, err
 	}
@@ -100,28 +100,28 @@ func Serve(ctx context.Context, config WorkerConfig) (*Worker, error) {
 }
 
 func (w *Worker) start(ctx context.Context, dir string) (err error) {
-	if w.self, err = w.Ledger.Self(ctx); err != nil {
+	if w.self, err = w.config.Ledger.Self(ctx); err != nil {
 		return err
 	}
 	if err := w.checkSelf(w.self); err != nil {
 		return err
 	}
-	if owner := topic.Owner(w.Service); owner != w.self.Member {
-		return fmt.Errorf("%w: only a subject of %s can serve %s, and the key is %s's", api.ErrDenied, owner, w.Service, w.self.Subject)
+	if owner := topic.Owner(w.config.Service); owner != w.self.Member {
+		return fmt.Errorf("%w: only a subject of %s can serve %s, and the key is %s's", api.ErrDenied, owner, w.config.Service, w.self.Subject)
 	}
 	abandon := context.AfterFunc(ctx, func() { w.fail(ctx.Err()) })
-	w.facts, err = policy.Follow(w.life, policy.FollowConfig{Client: w.Ledger, Logger: w.Logger})
+	w.facts, err = policy.Follow(w.life, policy.FollowConfig{Client: w.config.Ledger, Logger: w.config.Logger})
 	if abandon(); err != nil {
 		return err
 	}
 	w.closers = append(w.closers, w.facts.Close, w.upstream.transport.CloseIdleConnections)
-	if d := w.mayWrite(ctx, w.Service+"/#"); !d.Permit {
+	if d := w.mayWrite(ctx, w.config.Service+"/#"); !d.Permit {
 		return fmt.Errorf("%w: %s", api.ErrDenied, d.Reason)
 	}
-	if w.book, err = openLogbook(dir, w.Ledger, w.Logger, w.fail); err != nil {
+	if w.book, err = openLogbook(dir, w.config.Ledger, w.config.Logger, w.fail); err != nil {
 		return err
 	}
-	w.recorder = policy.NewRecorder(policy.RecorderConfig{Client: w.Ledger, Logger: w.Logger})
+	w.recorder = policy.NewRecorder(policy.RecorderConfig{Client: w.config.Ledger, Logger: w.config.Logger})
 	w.closers = append(w.closers, w.book.close, w.recorder.Start())
 	if w.sender, err = link.NewSender(ctx, w.place, nil); err != nil {
 		return unanswered(err)
@@ -139,7 +139,7 @@ func (w *Worker) start(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	w.closers = append(w.closers, w.awaitOffers)
-	return w.consume(ctx, strings.ReplaceAll(w.Service, "/", ".")+".workers", w.knocks(), func(in *link.Incoming) {
+	return w.consume(ctx, strings.ReplaceAll(w.config.Service, "/", ".")+".workers", w.knocks(), func(in *link.Incoming) {
 		// While the Worker is full it holds this knock, and so the broker sends it no other.
 		w.slots <- struct{}{}
 		<-w.slots
@@ -178,7 +178,7 @@ func (w *Worker) mayWrite(ctx context.Context, pattern string) api.Decision {
 
 // verify returns a message that a registered key signed for a topic, or nil.
 func (w *Worker) verify(body []byte, onTopic string) (*pki.Message, policy.Key) {
-	m, err := pki.ParseMessage(body, "")
+	m, err := parseMessage(body)
 	if err != nil || m.Topic != onTopic {
 		return nil, policy.Key{}
 	}
@@ -193,21 +193,21 @@ func (w *Worker) verify(body []byte, onTopic string) (*pki.Message, policy.Key) 
 // once, with the request in hand.
 func (w *Worker) answerKnock(body []byte) {
 	m, key := w.verify(body, w.knocks())
-	if m == nil || !addressSyntax.Match(m.Payload) {
+	if m == nil || parseCard(m.Payload) == "" {
 		return
 	}
-	p := promise{key: m.Key, caller: string(m.Payload), expires: time.Now().Add(w.Timeout)}
+	p := promise{key: m.Key, caller: parseCard(m.Payload), expires: time.Now().Add(w.config.Timeout)}
 	if prefix := w.private(topic.Owner(key.Subject), m.Agreement); prefix != "" && w.mayWrite(w.life, prefix+w.replies(p.caller)).Permit {
 		p.prefix, p.under = prefix, m.Agreement
 	}
 	header := pki.MessageHeader{Topic: w.offers(p.caller), Agreement: p.under, DerivedFrom: new(sha256.Sum256(body))}
-	offer, err := w.sign(p.prefix, header, []byte(w.address))
+	offer, err := w.sign(p.prefix, header, card(w.address))
 	if err == nil {
 		w.open.Add(sha256.Sum256(offer.Body), p)
 		err = w.send(offer)
 	}
 	if err != nil {
-		w.Logger.Warn("cannot make an offer", "caller", key.Subject, "error", err)
+		w.config.Logger.Warn("cannot make an offer", "caller", key.Subject, "error", err)
 	}
 }
 
@@ -219,7 +219,7 @@ func (w *Worker) answerRequest(body []byte) {
 	}
 	p, offered := w.open.Peek(*m.DerivedFrom)
 	if !offered || p.key != m.Key || !w.open.Remove(*m.DerivedFrom) {
-		w.Logger.Warn("ignoring a request that has no open offer, and may be a replay", "signer", key.Subject)
+		w.config.Logger.Warn("ignoring a request that has no open offer, and may be a replay", "signer", key.Subject)
 		return
 	}
 	ctx, cancel := context.WithDeadline(w.life, p.expires)
@@ -243,14 +243,14 @@ func (w *Worker) answerRequest(body []byte) {
 		err = w.send(reply)
 	}
 	if err != nil {
-		w.Logger.Warn("cannot reply", "caller", key.Subject, "error", err)
+		w.config.Logger.Warn("cannot reply", "caller", key.Subject, "error", err)
 	}
 }
 
 // send gives a refused message a second try on its own. A refusal closes the channel,
 // and so also fails other callers' messages that were on their way.
 func (w *Worker) send(m *link.Outgoing) error {
-	ctx, cancel := context.WithTimeout(w.life, max(w.Timeout, defaultTimeout))
+	ctx, cancel := context.WithTimeout(w.life, max(w.config.Timeout, defaultTimeout))
 	defer cancel()
 	w.sending.RLock()
 	err := w.sender.Send(ctx, m)
@@ -265,7 +265,7 @@ func (w *Worker) send(m *link.Outgoing) error {
 
 // awaitOffers gives the callers that hold a recent offer the time to use it.
 func (w *Worker) awaitOffers() {
-	recent := time.Now().Add(w.Timeout - lastOrders)
+	recent := time.Now().Add(w.config.Timeout - lastOrders)
 	for end := time.Now().Add(lastOrders); time.Now().Before(end) && w.life.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		if open := w.open.Values(); len(open) == 0 || open[len(open)-1].expires.Before(recent) {
 			return
@@ -273,16 +273,11 @@ func (w *Worker) awaitOffers() {
 	}
 }
 
-// Flush waits until the ledger has the calls and decisions so far.
-func (w *Worker) Flush(ctx context.Context) error {
-	return errors.Join(w.book.spool.Flush(ctx), w.recorder.Flush(ctx))
-}
-
 // Done is closed when the Worker has stopped. Close then says why.
 func (w *Worker) Done() <-chan struct{} { return w.life.Done() }
 
-// Close lets the requests that are running finish, stops the Worker, and returns the
-// fault that had stopped it, if one had.
+// Close lets the requests that are running finish, gives the ledger a few seconds to log
+// them, and returns the fault that had stopped the Worker, if one had.
 func (w *Worker) Close() error { return w.close() }
 
 func (w *Worker) shutDown() error {

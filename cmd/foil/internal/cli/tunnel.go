@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"time"
@@ -20,13 +21,13 @@ type tunnelCmd struct {
 // tunnelFlags are those of both ends.
 type tunnelFlags struct {
 	Service string         `arg:"" help:"The service's name in its owner's namespace, such as factory/gate."`
-	Timeout time.Duration  `default:"30s" help:"How long a call may take, up to 2m."`
-	MaxBody int            `placeholder:"BYTES" help:"Largest body of a request or a response. By default 4 MiB, and at most 8 MiB."`
+	Timeout time.Duration  `default:"30s" placeholder:"DURATION" help:"How long a call may take, up to 2m."`
+	MaxBody byteSize       `placeholder:"SIZE" help:"Largest body of a request or a response. By default 4 MiB, and at most 8 MiB."`
 	Broker  messagingFlags `embed:""`
 }
 
 func (f tunnelFlags) config(a *app) (c tunnel.Config, err error) {
-	c = tunnel.Config{Service: f.Service, Timeout: f.Timeout, MaxBody: f.MaxBody, Logger: a.messagingLog()}
+	c = tunnel.Config{Service: f.Service, Timeout: f.Timeout, MaxBody: int(min(f.MaxBody, math.MaxInt32)), Logger: a.messagingLog()}
 	if c.Broker, err = f.Broker.broker(a); err != nil {
 		return c, err
 	}
@@ -40,7 +41,7 @@ func (f tunnelFlags) config(a *app) (c tunnel.Config, err error) {
 type tunnelServeCmd struct {
 	To          string `required:"" placeholder:"URL" help:"The service. Every request goes to this host, below this path."`
 	Dir         string `required:"" placeholder:"DIR" help:"Where calls wait to be logged. Each worker needs its own."`
-	Concurrency int    `default:"16" help:"How many requests may run at once."`
+	Concurrency int    `default:"16" placeholder:"N" help:"How many requests may run at once."`
 	tunnelFlags
 }
 
@@ -61,13 +62,12 @@ func (c *tunnelServeCmd) Run(a *app) error {
 	if err != nil {
 		return tapStatus(err)
 	}
-	if err = a.result(map[string]string{"ready": c.Service}, "ready: serving %s", c.Service); err == nil {
-		select {
-		case <-a.context().Done():
-		case <-w.Done():
-		}
+	a.ready(map[string]any{"service": c.Service}, "serving %s", c.Service)
+	select {
+	case <-a.context().Done():
+	case <-w.Done():
 	}
-	return tapStatus(errors.Join(err, w.Close()))
+	return tapStatus(w.Close())
 }
 
 type tunnelListenCmd struct {
