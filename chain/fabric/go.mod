@@ -67,16 +67,12 @@ require github.com/counterfoil/counterfoil v0.0.0
 require github.com/hyperledger/fabric-sdk-go v1.0.0
 
 require (
-	github.com/counterfoil/counterfoil/chain/fabric/chaincode v0.0.0
 	github.com/hyperledger/fabric-protos-go v0.0.0-20220613214546-bf864f01d75e
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
 )
 
-replace (
-	github.com/counterfoil/counterfoil => ../..
-	github.com/counterfoil/counterfoil/chain/fabric/chaincode => ./chaincode
-)
+replace github.com/counterfoil/counterfoil => ../..
 
 // The SDK compiles only with these two, which the modules above would raise.
 replace (

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/evidence"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/bridge"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/contracts"
 )
 
 type initCommand struct{}
@@ -24,7 +27,7 @@ Example:
 }
 
 func (initCommand) Run(a *app) error {
-	b, err := a.bridge()
+	b, err := a.bridge(true)
 	if err != nil {
 		return err
 	}
@@ -44,10 +47,10 @@ func (initCommand) Run(a *app) error {
 const minInterval = time.Second
 
 type runCommand struct {
-	Interval     time.Duration `default:"1m" help:"Time between anchors. An idle ledger makes none."`
+	Every        time.Duration `default:"1m" placeholder:"DURATION" help:"How often to anchor (default: 1m). An idle ledger makes no transactions."`
 	Once         bool          `help:"Make one round, print the result and end."`
 	NoAgreements bool          `help:"Anchor only. Otherwise the endorsing peers are shown the terms of every agreement that the key may see."`
-	Evidence     string        `default:"." placeholder:"DIR" help:"Where to write the evidence of a fork."`
+	Evidence     string        `default:"." placeholder:"DIR" help:"Where to write the evidence of a fork (default: here)."`
 }
 
 func (runCommand) Help() string {
@@ -55,14 +58,14 @@ func (runCommand) Help() string {
 
 Example:
 
-	foil-fabric run --interval 5m --profile org1.yaml --identity msp --channel audit`
+	foil-fabric run --every 5m --profile org1.yaml --identity msp --channel audit`
 }
 
 func (c runCommand) Run(a *app) error {
-	if c.Interval < minInterval {
-		return fmt.Errorf("--interval must be at least %s", minInterval)
+	if c.Every < minInterval {
+		return fmt.Errorf("--every must be at least %s", minInterval)
 	}
-	b, err := a.bridge()
+	b, err := a.bridge(true)
 	if err != nil {
 		return err
 	}
@@ -76,8 +79,8 @@ func (c runCommand) Run(a *app) error {
 		b.Entries = client
 	}
 	if !c.Once {
-		a.log.Info("starting", "ledger", b.Trust.Ledger(), "interval", c.Interval)
-		return b.Run(a.ctx, c.Interval)
+		a.ready(b.Trust.Ledger())
+		return b.Run(a.ctx, c.Every)
 	}
 	round, err := b.Round(a.ctx)
 	if err != nil && len(round.Forks) == 0 {
@@ -95,8 +98,9 @@ func (c runCommand) Run(a *app) error {
 }
 
 type verifyCommand struct {
-	Receipt  *string `arg:"" optional:"" help:"A receipt, as JSON or a tlog-proof; - is the standard input."`
-	Evidence string  `default:"." placeholder:"DIR" help:"Where to write the evidence of a fork."`
+	Receipt  *string       `arg:"" optional:"" help:"A receipt, as JSON or a tlog-proof; - is the standard input."`
+	MaxAge   time.Duration `default:"5m" placeholder:"DURATION" help:"How old the ledger's checkpoint may be (default: 5m). 0 allows any age, for a ledger that has stopped."`
+	Evidence string        `default:"." placeholder:"DIR" help:"Where to write the evidence of a fork (default: here)."`
 }
 
 func (verifyCommand) Help() string {
@@ -118,7 +122,7 @@ func (c verifyCommand) Run(a *app) (err error) {
 			return err
 		}
 	}
-	b, err := a.bridge()
+	b, err := a.bridge(false)
 	if err != nil {
 		return err
 	}
@@ -128,7 +132,7 @@ func (c verifyCommand) Run(a *app) (err error) {
 		return err
 	}
 	defer client.Close()
-	b.EvidenceDir = c.Evidence
+	b.EvidenceDir, b.MaxAge = c.Evidence, c.MaxAge
 	v, err := b.Verify(a.ctx, r)
 	if err != nil {
 		return err
@@ -138,7 +142,10 @@ func (c verifyCommand) Run(a *app) (err error) {
 		lines = append(lines, fact("block", "%d of channel %s", v.Block, a.Channel))
 	}
 	if v.Node != "" {
-		lines = append(lines, fact("checked", "anchors 1 to %d, against the %d entries of %s", v.Anchors, v.Size, v.Node))
+		lines = append(lines, fact("checked", "anchors 1 to %d, against the %d entries of %s, signed at %s", v.Anchors, v.Size, v.Node, v.Signed.UTC().Format(time.RFC3339)))
+	}
+	for _, why := range v.Unchecked {
+		lines = append(lines, fact("not checked", "%s", why))
 	}
 	if err := a.print(v, append(lines, forkLines(v.Forks)...)...); err != nil || v.Code == bridge.Anchored {
 		return err
@@ -163,7 +170,7 @@ func (c reportCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	b, err := a.bridge()
+	b, err := a.bridge(true)
 	if err != nil {
 		return err
 	}
@@ -177,6 +184,25 @@ func (c reportCommand) Run(a *app) error {
 		line = fmt.Sprintf("recorded as fork %d, in transaction %s", record.Number, record.Transaction)
 	}
 	return a.print(map[string]any{"changed": record != nil, "fork": record}, line)
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Help() string {
+	return `Also prints the newest version of the ledger's rules that this program knows.
+
+Example:
+
+	foil-fabric version --json`
+}
+
+func (versionCommand) Run(a *app) error {
+	version := "(unknown)"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		version = build.Main.Version
+	}
+	return a.print(map[string]any{"version": version, "rules": contracts.Version, "go": runtime.Version()},
+		fmt.Sprintf("foil-fabric %s, rules version %d, %s", version, contracts.Version, runtime.Version()))
 }
 
 func fact(name, format string, args ...any) string {

@@ -110,7 +110,7 @@ func startFabric(t *testing.T, bin, trustFile string) (n network) {
 		})
 		id := fmt.Sprintf("counterfoil:%x", sha256.Sum256(packed))
 		serve(t, "starting", nil, chaincode, "--id", id, "--listen", o.Service, "--trust", trustFile,
-			"--tls-cert", tls+"server.crt", "--tls-key", tls+"server.key", "--tls-client-ca", tls+"ca.crt")
+			"--listen-cert", tls+"server.crt", "--listen-key", tls+"server.key", "--client-ca", tls+"ca.crt")
 		do(t, admin, bin+"peer", "lifecycle", "chaincode", "install", write(o.Dir+"/counterfoil.tar.gz", string(packed), 0o600))
 		eventually(t, admin, bin+"peer", append([]string{"lifecycle", "chaincode", "approveformyorg", "--package-id", id}, definition...)...)
 
@@ -122,7 +122,7 @@ func startFabric(t *testing.T, bin, trustFile string) (n network) {
 
 	// Discovery finds the other endorser once gossip has told of its chaincode.
 	for i := range n.profiles {
-		b := must((&app{settings: settings{Profile: n.profiles[i], Identity: n.identities[i], Channel: "audit", Chaincode: "counterfoil", Trust: trustFile}}).bridge())
+		b := must((&app{settings: settings{Profile: n.profiles[i], Identity: n.identities[i], Channel: "audit", Chaincode: "counterfoil", Trust: trustFile}}).bridge(false))
 		await(t, "discovery", func() bool {
 			err := b.Fabric.Query(t.Context(), new(any), "Newest")
 			t.Logf("asking through %s: %v", f.Organisations[i].Name, err)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,9 +21,10 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/bridge"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/sdk"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
@@ -44,10 +46,11 @@ var errNo = errors.New("no")
 type root struct {
 	Settings settings `embed:""`
 
-	Init   initCommand   `cmd:"" help:"Give the chaincode the trust file."`
-	Run    runCommand    `cmd:"" help:"Anchor checkpoints and mirror agreements."`
-	Verify verifyCommand `cmd:"" help:"Check that the ledger extends every anchor, and find the one that covers a receipt."`
-	Report reportCommand `cmd:"" help:"Put the evidence of a fork on Fabric."`
+	Init    initCommand    `cmd:"" help:"Give the chaincode the trust file."`
+	Run     runCommand     `cmd:"" help:"Anchor checkpoints and mirror agreements."`
+	Verify  verifyCommand  `cmd:"" help:"Check that the ledger extends every anchor, and find the one that covers a receipt."`
+	Report  reportCommand  `cmd:"" help:"Put the evidence of a fork on Fabric."`
+	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
 // An app is what a command needs from the world outside.
@@ -69,12 +72,12 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	var commands root
 	helped := false
-	parser := kong.Must(&commands, kong.Name("foil-fabric"), kong.Description(description),
-		kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true, WrapUpperBound: 100}),
-		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(readDuration)))
-	if len(args) == 0 || args[0] == "help" {
-		args = append(args[min(len(args), 1):], "--help")
+	parser := newParser(&commands, kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }))
+	switch {
+	case len(args) == 0 || args[0] == "help":
+		args = slices.Concat(args[min(len(args), 1):], []string{"--help"})
+	case args[0] == "--version":
+		args = slices.Concat([]string{"version"}, args[1:])
 	}
 	parsed, err := parser.Parse(args)
 	if helped {
@@ -82,11 +85,12 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	a := &app{settings: commands.Settings, ctx: ctx, stdin: stdin, stdout: stdout}
 	if err != nil {
-		err = fmt.Errorf("%w\nsee: foil-fabric --help", err)
+		err = usageError(err)
 	} else {
 		a.log = a.logger(stderr)
 		err = parsed.Run(a)
 	}
+	code, status := causeOf(err)
 	if err != nil && !errors.Is(err, errNo) {
 		prefix := "foil-fabric: "
 		for line := range strings.SplitSeq(err.Error(), "\n") {
@@ -94,10 +98,25 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 			prefix = "  "
 		}
 		if a.JSON && !a.printed {
-			_ = a.print(map[string]string{"code": codeOf(err), "error": err.Error()})
+			_ = a.print(map[string]string{"code": code, "error": printable(err.Error())})
 		}
 	}
-	return statusOf(err)
+	return status
+}
+
+func newParser(commands *root, options ...kong.Option) *kong.Kong {
+	return kong.Must(commands, append(options, kong.Name("foil-fabric"), kong.Description(description),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true, WrapUpperBound: 100}),
+		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(readDuration)))...)
+}
+
+// usageError points to the help of the command that was being typed.
+func usageError(err error) error {
+	command := "foil-fabric"
+	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+		command += " " + parse.Context.Selected().Name
+	}
+	return fmt.Errorf("%w\nsee: %s --help", err, command)
 }
 
 func readDuration(ctx *kong.DecodeContext, target reflect.Value) error {
@@ -125,32 +144,40 @@ func (a *app) logger(stderr io.Writer) *slog.Logger {
 	return log
 }
 
-func statusOf(err error) int {
-	_, refused := errors.AsType[*witness.Refusal](err)
-	is := func(targets ...error) bool {
-		for _, target := range targets {
-			if errors.Is(err, target) {
-				return true
-			}
-		}
-		return false
-	}
-	switch {
-	case err == nil:
-		return statusYes
-	case refused, is(errNo, bridge.ErrFork, bridge.ErrRollback, bridge.ErrFalseAnchor, bridge.ErrNotInitialised, bridge.ErrAnotherLedger, api.ErrDenied):
-		return statusNo
-	case is(sdk.ErrUnavailable, sdk.ErrConflict, api.ErrUnavailable, context.Canceled, context.DeadlineExceeded):
-		return statusNoAnswer
-	}
-	return statusUsage
+// causes gives errors the code that a script can test, and their exit status. The
+// first that matches counts.
+var causes = []struct {
+	err    error
+	code   string
+	status int
+}{
+	{errNo, "failed", statusNo},
+	{bridge.ErrFork, string(bridge.Forked), statusNo},
+	{bridge.ErrRollback, string(bridge.RolledBack), statusNo},
+	{bridge.ErrFalseAnchor, string(bridge.FalseAnchor), statusNo},
+	{bridge.ErrNotInitialised, string(witness.NotInitialised), statusNo},
+	{bridge.ErrAnotherLedger, string(receipt.AnotherLedger), statusNo},
+	{api.ErrDenied, "denied", statusNo},
+	{sdk.ErrUnavailable, "no-answer", statusNoAnswer},
+	{sdk.ErrConflict, "no-answer", statusNoAnswer},
+	{api.ErrUnavailable, "no-answer", statusNoAnswer},
+	{context.Canceled, "no-answer", statusNoAnswer},
+	{context.DeadlineExceeded, "no-answer", statusNoAnswer},
 }
 
-func codeOf(err error) string {
-	if refusal, ok := errors.AsType[*witness.Refusal](err); ok {
-		return string(refusal.Code)
+func causeOf(err error) (code string, status int) {
+	if err == nil {
+		return "", statusYes
 	}
-	return [...]string{statusNo: "failed", statusUsage: "bad-input", statusNoAnswer: "no-answer"}[statusOf(err)]
+	if refusal, ok := errors.AsType[*witness.Refusal](err); ok {
+		return string(refusal.Code), statusNo
+	}
+	for _, c := range causes {
+		if errors.Is(err, c.err) {
+			return c.code, c.status
+		}
+	}
+	return "bad-input", statusUsage
 }
 
 // print writes a result as JSON, or else the lines.
@@ -167,6 +194,16 @@ func (a *app) print(result any, lines ...string) (err error) {
 	a.printed = true
 	_, err = a.stdout.Write(text)
 	return err
+}
+
+// ready announces a service in one line, as foil's do. That it cannot be printed is no
+// reason to stop.
+func (a *app) ready(ledger string) {
+	line := []byte("ready: anchoring " + ledger)
+	if a.JSON {
+		line, _ = strictjson.Marshal(map[string]string{"status": "ready", "ledger": ledger})
+	}
+	_, _ = a.stdout.Write(append(line, '\n'))
 }
 
 // printable keeps what a peer or a node says from steering the terminal.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 )
 
 func must[T any](v T, err error) T { return witnesstest.Must(v, err) }

@@ -20,7 +20,7 @@ type settings struct {
 	Profile   string `env:"FOIL_FABRIC_PROFILE" placeholder:"FILE" help:"Fabric connection profile, in YAML or JSON."`
 	Identity  string `env:"FOIL_FABRIC_IDENTITY" placeholder:"PATH" help:"An MSP folder, a wallet's LABEL.id file, or a wallet with one identity."`
 	Channel   string `env:"FOIL_FABRIC_CHANNEL" placeholder:"NAME" help:"The Fabric channel."`
-	Chaincode string `env:"FOIL_FABRIC_CHAINCODE" default:"counterfoil" help:"The chaincode's name."`
+	Chaincode string `env:"FOIL_FABRIC_CHAINCODE" default:"counterfoil" placeholder:"NAME" help:"The chaincode's name (default: counterfoil)."`
 
 	URL            string `env:"FOIL_URL" placeholder:"URL,..." help:"Nodes of the ledger. All of them are held to the anchors."`
 	Key            string `env:"FOIL_KEY" placeholder:"FILE" help:"Private key to read the ledger with."`
@@ -61,7 +61,7 @@ func parseFile[T any](a *app, path string, limit int64, parse func([]byte) (T, e
 }
 
 // bridge reaches Fabric, and not yet the ledger. The caller closes its Fabric.
-func (a *app) bridge() (b *bridge.Bridge, err error) {
+func (a *app) bridge(writes bool) (b *bridge.Bridge, err error) {
 	for _, need := range [][3]string{
 		{a.Trust, "--trust", "FOIL_TRUST"}, {a.Profile, "--profile", "FOIL_FABRIC_PROFILE"},
 		{a.Identity, "--identity", "FOIL_FABRIC_IDENTITY"}, {a.Channel, "--channel", "FOIL_FABRIC_CHANNEL"},
@@ -71,7 +71,7 @@ func (a *app) bridge() (b *bridge.Bridge, err error) {
 			return nil, fmt.Errorf("give %s or set %s", need[1], need[2])
 		}
 	}
-	b, cfg := &bridge.Bridge{Log: a.log}, sdk.Config{Channel: a.Channel, Chaincode: a.Chaincode}
+	b, cfg := &bridge.Bridge{Log: a.log}, sdk.Config{Channel: a.Channel, Chaincode: a.Chaincode, Writes: writes}
 	if b.Trust, err = parseFile(a, a.Trust, receipt.MaxFileSize, receipt.ParseTrust); err != nil {
 		return nil, err
 	}

@@ -14,12 +14,12 @@ import (
 	"testing"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/bridge"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/sdk"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/standin"
 	"github.com/counterfoil/counterfoil/chain/internal/tree"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
@@ -121,10 +121,10 @@ func tell(t *testing.T, start func(trustFile string) network) {
 	s.startLedger()
 	s.network = start(s.settings(0).Trust)
 	a := &app{settings: s.settings(0)}
-	direct := must(a.bridge())
+	direct := must(a.bridge(true))
 	defer direct.Fabric.Close()
 
-	s.want(statusNo, "foil-fabric init", 0, "run", "--once")
+	s.want(statusNo, `"not-initialised"`, 0, "run", "--once", "--json")
 	s.want(statusYes, "is now the witness", 0, "init")
 	s.want(statusYes, "already", 1, "init")
 
@@ -150,7 +150,7 @@ func tell(t *testing.T, start func(trustFile string) network) {
 	defer stopBridges()
 	restore, log := s.outage(), new(transcript)
 	for n := range 2 {
-		args := s.args(n, "run", "--interval", "1s")
+		args := s.args(n, "run", "--every", "1s")
 		bridges.Go(func() {
 			if status := run(ctx, args, nil, log, log); status != statusYes {
 				t.Errorf("bridge %d ended with exit status %d", n, status)
@@ -223,9 +223,11 @@ func TestBadUsage(t *testing.T) {
 	}{
 		"":                                    {statusYes, "Exit status"},
 		"help verify":                         {statusYes, "Example"},
+		"--version --json":                    {statusYes, `"rules"`},
+		"run --often":                         {statusUsage, "see: foil-fabric run --help"},
 		"anchor":                              {statusUsage, "--help"},
 		"init --trust=":                       {statusUsage, "FOIL_TRUST"},
-		"run --interval 999ms":                {statusUsage, "at least 1s"},
+		"run --every 999ms":                   {statusUsage, "at least 1s"},
 		"run --url= " + fabric:                {statusUsage, "FOIL_URL"},
 		"verify " + trust + " " + fabric:      {statusUsage, "not a receipt"},
 		"report --json " + trust:              {statusUsage, `"bad-input"`},

@@ -14,9 +14,10 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/sdk"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
@@ -31,6 +32,8 @@ type Bridge struct {
 	// EvidenceDir takes the evidence of forks.
 	EvidenceDir string
 	Log         *slog.Logger
+	// MaxAge is how old a checkpoint may be for a yes from Verify. Zero allows any age.
+	MaxAge time.Duration
 
 	// mirrored is the size of the log up to which agreements have been sent, in a pass
 	// that began at mirroredSince.
@@ -174,7 +177,7 @@ func (b *Bridge) Round(ctx context.Context) (r Round, _ error) {
 		if s, err = b.survey(ctx); err != nil {
 			return err
 		}
-		sound, why := b.judge(ctx, s, w)
+		sound, why := b.judge(ctx, &s, w)
 		if len(sound) == 0 {
 			return why
 		}
@@ -183,8 +186,10 @@ func (b *Bridge) Round(ctx context.Context) (r Round, _ error) {
 		}
 		return b.advance(ctx, s, &w, sound[0])
 	})
-	for _, silence := range s.silent {
-		b.Log.Warn("a node shows no checkpoint", "error", silence)
+	for _, why := range s.unchecked {
+		if ctx.Err() == nil {
+			b.Log.Warn("a node was not held to the anchors", "error", why)
+		}
 	}
 	forks, unreported := b.report(ctx)
 	r = Round{Anchor: w.newest, Forks: forks}
@@ -196,9 +201,9 @@ func (b *Bridge) Round(ctx context.Context) (r Round, _ error) {
 
 // judge returns the heads that may be anchored, best first, or else why there are none.
 // It notes the forks among the rest.
-func (b *Bridge) judge(ctx context.Context, s survey, w witnessed) (sound []head, why error) {
+func (b *Bridge) judge(ctx context.Context, s *survey, w witnessed) (sound []head, why error) {
 	for _, h := range s.heads {
-		fork, err := b.holdTo(ctx, s, w, h)
+		fork, err := b.holdTo(ctx, *s, w, h)
 		switch {
 		case fork != nil:
 			b.noteFork(h.from, fork)
@@ -208,6 +213,9 @@ func (b *Bridge) judge(ctx context.Context, s survey, w witnessed) (sound []head
 		case err == nil:
 			b.clearFork(h.from)
 			sound = append(sound, h)
+		}
+		if errors.Is(err, api.ErrUnavailable) {
+			s.unchecked = append(s.unchecked, err)
 		}
 		why = errors.Join(why, err)
 	}

@@ -18,11 +18,11 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/evidence"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/bridge"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/sdk"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/standin"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
@@ -47,7 +47,7 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) bridge(nodes ...bridge.Node) *bridge.Bridge {
 	client := must(sdk.Open(sdk.Config{
-		Profile: must(os.ReadFile(r.fabric.Profile)), Identity: must(sdk.ReadIdentity(r.fabric.MSP)), Channel: standin.Channel, Chaincode: standin.Chaincode,
+		Profile: must(os.ReadFile(r.fabric.Profile)), Identity: must(sdk.ReadIdentity(r.fabric.MSP)), Channel: standin.Channel, Chaincode: standin.Chaincode, Writes: true,
 	}))
 	r.Cleanup(client.Close)
 	return &bridge.Bridge{Fabric: client, Trust: r.genesis, Nodes: nodes, EvidenceDir: r.TempDir(), Log: slog.New(slog.NewTextHandler(r.Output(), nil))}
@@ -300,6 +300,29 @@ func TestRollback(t *testing.T) {
 	r.verify(bridge.RolledBack, nil, short)
 	if round, err := r.bridge(short, r.h.Grow(1)).Round(t.Context()); !errors.Is(err, bridge.ErrRollback) || round.Anchor.Number != 2 {
 		t.Errorf("beside a sound node, got %+v, %v", round.Anchor, err)
+	}
+}
+
+// withholding shows a checkpoint, and not the hashes that would give it away.
+type withholding struct{ bridge.Node }
+
+func (withholding) Tile(context.Context, int, uint64, int) ([]byte, error) {
+	return nil, api.ErrUnavailable
+}
+
+func TestANodeCannotVouchForTheLedgerByItself(t *testing.T) {
+	r := newRig(t)
+	second := withholding{r.h.Clone().Grow(9)}
+	r.h.Grow(4).Signing = -time.Hour
+	b := r.bridge(second, down{r.h}, r.h)
+	r.round(r.bridge(r.h), 1)
+	b.MaxAge = time.Minute
+	if v, err := b.Verify(t.Context(), r.h.Receipt(1)); !errors.Is(err, api.ErrUnavailable) || v.Code == bridge.Anchored {
+		t.Errorf("an hour-old checkpoint gives %+v, %v", v, err)
+	}
+	b.MaxAge = 2 * time.Hour
+	if v := must(b.Verify(t.Context(), nil)); v.Code != bridge.Anchored || len(v.Unchecked) != 2 || !strings.Contains(v.Unchecked[1], second.String()) {
+		t.Errorf("the verdict is %+v", v)
 	}
 }
 

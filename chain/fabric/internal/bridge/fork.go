@@ -14,7 +14,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/evidence"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/internal/disk"
 )
 
@@ -41,8 +41,11 @@ func (b *Bridge) holdTo(ctx context.Context, s survey, w witnessed, h head) (*ev
 		return nil, err
 	}
 	fork, err := s.conflict(ctx, newest, h)
-	if fork != nil || h.Size >= newest.Size {
-		return fork, err
+	switch {
+	case fork != nil || h.Size >= newest.Size && err == nil:
+		return fork, nil
+	case h.Size >= newest.Size:
+		return nil, fmt.Errorf("%s: %w", h.from, err)
 	}
 	if err != nil {
 		// The anchored history has gone from the nodes. An earlier anchor may still tell.

@@ -59,8 +59,8 @@ type survey struct {
 	// validators can sign any length.
 	heads   []head
 	sources []tree.Source
-	// silent says why the other nodes have no head.
-	silent []error
+	// unchecked says why a node has no head, or one that could not be held to the anchors.
+	unchecked []error
 }
 
 func (b *Bridge) survey(ctx context.Context) (s survey, _ error) {
@@ -76,7 +76,7 @@ func (b *Bridge) survey(ctx context.Context) (s survey, _ error) {
 		if err == nil {
 			s.heads, s.sources = append(s.heads, heads[i]), append(s.sources, b.Nodes[i])
 		} else {
-			s.silent = append(s.silent, err)
+			s.unchecked = append(s.unchecked, err)
 		}
 	}
 	if len(s.heads) == 0 {

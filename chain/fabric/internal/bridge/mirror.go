@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
 	"github.com/counterfoil/counterfoil/chain/internal/tree"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/strictjson"

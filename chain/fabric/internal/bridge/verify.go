@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/evidence"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/sdk"
 	"github.com/counterfoil/counterfoil/chain/internal/tree"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
@@ -32,6 +34,10 @@ type Verdict struct {
 	Anchors uint64 `json:"anchors"`
 	Node    string `json:"node,omitzero"`
 	Size    uint64 `json:"size,omitzero"`
+	// Signed is when a quorum last vouched for that log.
+	Signed time.Time `json:"signed,omitzero"`
+	// Unchecked says, of each node that could not be held to the anchors, why not.
+	Unchecked []string `json:"unchecked,omitempty"`
 	// Anchor is the first that covers the receipt or, with no receipt, the newest.
 	// Block is the Fabric block with its transaction.
 	Anchor *witness.Anchor `json:"anchor,omitempty"`
@@ -101,7 +107,10 @@ func (b *Bridge) verify(ctx context.Context, r *receipt.Receipt, v *Verdict) err
 		return err
 	}
 	b.forks = nil
-	sound, why := b.judge(ctx, s, w)
+	sound, why := b.judge(ctx, &s, w)
+	for _, err := range s.unchecked {
+		v.Unchecked = append(v.Unchecked, err.Error())
+	}
 	for _, h := range s.heads {
 		if f := b.forks[h.from]; f != nil {
 			if err := b.found(v, f); err != nil {
@@ -112,19 +121,18 @@ func (b *Bridge) verify(ctx context.Context, r *receipt.Receipt, v *Verdict) err
 	if len(sound) == 0 || errors.Is(why, ErrRollback) {
 		return why
 	}
-	ledger := sound[0]
+	ledger := sound[max(0, slices.IndexFunc(sound, b.fresh))]
 	t, err := s.tree(ctx, ledger.Checkpoint)
 	if err != nil {
 		return err
 	}
-	v.Node, v.Size = ledger.from, ledger.Size
+	v.Node, v.Size, v.Signed = ledger.from, ledger.Size, ledger.Time
 	covering, err := b.checkAnchors(ctx, w, t, r, v)
 	if err != nil {
 		return err
 	}
 	if r == nil {
-		v.because(Anchored, "the ledger extends every anchor")
-		return b.locate(ctx, w.newest, v)
+		return b.confirm(ctx, ledger, w.newest, v, "the ledger extends every anchor")
 	}
 	if err := b.holdReceipt(ctx, s, t, ledger, cited, r, v); err != nil {
 		return err
@@ -133,8 +141,23 @@ func (b *Bridge) verify(ctx context.Context, r *receipt.Receipt, v *Verdict) err
 		v.because(NotAnchored, "the receipt is of entry %d, and the anchors end before that, at %d entries", r.Index, w.newest.Size)
 		return nil
 	}
-	v.because(Anchored, "entry %d is under anchor %d, and the ledger extends every anchor", r.Index, covering.Number)
-	return b.locate(ctx, covering, v)
+	return b.confirm(ctx, ledger, covering, v, fmt.Sprintf("entry %d is under anchor %d, and the ledger extends every anchor", r.Index, covering.Number))
+}
+
+func (b *Bridge) fresh(h head) bool { return b.MaxAge == 0 || time.Since(h.Time) <= b.MaxAge }
+
+// confirm is the one way to a yes. It wants new signatures, since one node can go on
+// showing the anchored history by itself long after the validators have left it.
+func (b *Bridge) confirm(ctx context.Context, ledger head, a *witness.Anchor, v *Verdict, reason string) error {
+	if !b.fresh(ledger) {
+		return fmt.Errorf("%w: %s extends every anchor, but its checkpoint was signed at %s; ask more nodes, check the clock or, if the ledger has stopped, give --max-age 0",
+			api.ErrUnavailable, ledger.from, ledger.Time.Format(time.RFC3339))
+	}
+	err := b.locate(ctx, a, v)
+	if err == nil {
+		v.because(Anchored, "%s", reason)
+	}
+	return err
 }
 
 // openReceipt demands no pin: the anchors do that work, and better.
@@ -183,11 +206,16 @@ func (b *Bridge) recordedForks(ctx context.Context, v *Verdict) error {
 	return nil
 }
 
+const progressEvery = 16 * witness.PageSize
+
 // checkAnchors holds a tree that extends the newest anchor to all the others, and
 // returns the first that covers the receipt, if any.
 func (b *Bridge) checkAnchors(ctx context.Context, w witnessed, t *tree.Tree, r *receipt.Receipt, v *Verdict) (covering *witness.Anchor, _ error) {
 	var page []witness.Anchor
 	for size := uint64(0); v.Anchors < w.newest.Number; v.Anchors++ {
+		if v.Anchors > 0 && v.Anchors%progressEvery == 0 {
+			b.Log.Info("checking anchors", "done", v.Anchors, "of", w.newest.Number)
+		}
 		if len(page) == 0 {
 			page = nil // covering may point into the last
 			if err := b.query(ctx, &page, witness.GetAnchors, fmt.Sprint(v.Anchors+1)); err != nil {

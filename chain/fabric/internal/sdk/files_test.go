@@ -11,8 +11,8 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/fabric/internal/standin"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 )
 
 func must[T any](v T, err error) T { return witnesstest.Must(v, err) }
@@ -60,31 +60,39 @@ func TestIdentities(t *testing.T) {
 	want(put(wallet, "b.id", walletFile(Identity{certificate: id.certificate, key: other.key})), "not a pair")
 	want(wallet, "has 2 identities")
 	want(file, "")
+	curve := "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n"
+	want(put(wallet, "b.id", walletFile(Identity{certificate: id.certificate, key: append([]byte(curve), id.key...)})), "")
 	want(put(wallet, "key.pem", id.key), "not a wallet's identity")
 }
 
 const jsonProfile = `{
-	"client": {"organization": "Org1", "logging": {"level": "loud"}},
+	"client": {"organization": "Org1", "logging": {"level": "loud"}, "tlsCerts": {"systemCertPool": true}},
 	"organizations": {"Org1": {"mspid": "Org1MSP", "peers": ["peer0.org1.test"]}},
 	"peers": {"peer0.org1.test": {"url": "grpcs://127.0.0.1:1"}}
 }`
 
 // Open contacts nobody.
 func TestProfiles(t *testing.T) {
+	t.Setenv("FABRIC_SDK_CLIENT_LOGGING_LEVEL", "loud")
 	f := standin.Start(t, nil)
 	id, yaml := must(parseWalletFile(walletFile(must(ReadIdentity(f.MSP))))), string(must(os.ReadFile(f.Profile)))
 	for text, failure := range map[string]string{
 		jsonProfile:                          "",
 		string(asWindowsSaves([]byte(yaml))): "",
 		"":                                   "client.organization",
-		strings.Replace(yaml, "grpcs:", "grpc:", 1):                                     "only with TLS",
-		strings.Replace(yaml, "{url:", "{grpcOptions: {allow-insecure: true}, url:", 1): "only with TLS",
-		"a: [":                "line 1",
-		yaml + "client: {}\n": "already defined",
-		strings.Replace(yaml, "organization: Org1", "organization: Org2", 1): `must list "Org2"`,
-		strings.Replace(yaml, "Org1MSP", "Org2MSP", 1):                       `the identity is of "Org1MSP"`,
+		strings.Replace(yaml, "grpcs:", "grpc:", 1):                                                 "only with TLS",
+		strings.ReplaceAll(yaml, "grpcs://", ""):                                                    "",
+		strings.Replace(yaml, "grpcs:", "tcp:", 1):                                                  "only with TLS",
+		strings.Replace(yaml, `{url: "grpcs://`, `{grpcOptions: {allow-insecure: true}, url: "`, 1): "only with TLS",
+		strings.Replace(yaml, "[peer0.", "[peer1.", 1):                                              "none of the channel's peers",
+		strings.Replace(yaml, "Org1}", "Org1, Logging: {level: loud}}", 1):                          "malformed",
+		yaml[:strings.Index(yaml, "orderers:")]:                                                     "lists no orderers",
+		"a: [":                                                                                      "line 1",
+		yaml + "client: {}\n":                                                                       "already defined",
+		strings.Replace(yaml, "organization: Org1", "organization: Org2", 1):                        `must list "Org2"`,
+		strings.Replace(yaml, "Org1MSP", "Org2MSP", 1):                                              `the identity is of "Org1MSP"`,
 	} {
-		c, err := Open(Config{Profile: []byte(text), Identity: id, Channel: standin.Channel})
+		c, err := Open(Config{Profile: []byte(text), Identity: id, Channel: standin.Channel, Writes: text != jsonProfile})
 		if err == nil {
 			c.Close()
 		}

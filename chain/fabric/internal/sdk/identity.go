@@ -1,7 +1,10 @@
 package sdk
 
 import (
+	"crypto/ecdsa"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -97,12 +100,21 @@ func parseWalletFile(text []byte) (Identity, error) {
 		return Identity{}, errors.New(`it is not a wallet's identity, which is JSON with "type": "X.509", "mspId" and "credentials"`)
 	}
 	id := Identity{file.MSPID, []byte(file.Credentials.Certificate), []byte(file.Credentials.PrivateKey)}
-	return id, id.check()
+	err := id.check()
+	return id, err
 }
 
-func (id Identity) check() error {
-	if _, err := tls.X509KeyPair(id.certificate, id.key); err != nil {
+// check leaves the key as the one PEM block that the SDK can read. OpenSSL, for one,
+// writes the curve's name before it.
+func (id *Identity) check() error {
+	pair, err := tls.X509KeyPair(id.certificate, id.key)
+	if err != nil {
 		return fmt.Errorf("the certificate and the key are not a pair: %w", err)
 	}
-	return nil
+	if _, ok := pair.PrivateKey.(*ecdsa.PrivateKey); !ok {
+		return errors.New("the key is not an ECDSA key, as Fabric 2.5 needs")
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	id.key = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	return err
 }

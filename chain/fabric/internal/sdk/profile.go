@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/hyperledger/fabric-sdk-go/pkg/common/providers/fab"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/counterfoil/counterfoil/internal/textfile"
@@ -53,8 +53,6 @@ func complete(cfg Config, scratch string) (p profile, _ error) {
 		return p, errors.New("client.organization is missing")
 	case mspID == "" || len(peers) == 0:
 		return p, fmt.Errorf("organizations must list %.80q, with its mspid and peers", p.organisation)
-	case plaintext(all):
-		return p, errors.New("it has a grpc:// address or allow-insecure; the bridge reaches Fabric only with TLS")
 	case cfg.Identity.mspID != "" && cfg.Identity.mspID != mspID:
 		return p, fmt.Errorf("it is for %.80q, and the identity is of %.80q", mspID, cfg.Identity.mspID)
 	}
@@ -79,22 +77,23 @@ func complete(cfg Config, scratch string) (p profile, _ error) {
 	return p, err
 }
 
-// plaintext reports whether any part of a profile turns TLS off. TLS is what vouches
-// for the channel's members, and with today's gRPC the SDK panics without it.
-func plaintext(part any) bool {
-	switch part := part.(type) {
-	case string:
-		return strings.HasPrefix(strings.ToLower(part), "grpc://")
-	case []any:
-		return slices.ContainsFunc(part, plaintext)
-	case section:
-		for name, value := range part {
-			if strings.EqualFold(name, "allow-insecure") && value != false || plaintext(value) {
-				return true
-			}
-		}
+// checkEndpoints judges the profile as the SDK has read it, with its entity matchers applied.
+func checkEndpoints(config fab.EndpointConfig, cfg Config) (err error) {
+	peers, orderers := config.ChannelPeers(cfg.Channel), config.ChannelOrderers(cfg.Channel)
+	switch {
+	case len(peers) == 0:
+		return errors.New("peers describes none of the channel's peers; give the url and tlsCACerts of one")
+	case cfg.Writes && len(orderers) == 0:
+		// The SDK would fall back on a list that a channel of today no longer has.
+		return errors.New("it lists no orderers; add the url and tlsCACerts of one")
 	}
-	return false
+	for _, p := range peers {
+		err = errors.Join(err, checkAddress(p.URL, p.GRPCOptions))
+	}
+	for _, o := range orderers {
+		err = errors.Join(err, checkAddress(o.URL, o.GRPCOptions))
+	}
+	return err
 }
 
 func child(parent section, name string) section {

@@ -1,7 +1,6 @@
 package sdk
 
 import (
-	"context"
 	"crypto/ecdsa"
 	"crypto/x509"
 	"encoding/asn1"
@@ -12,9 +11,6 @@ import (
 	"github.com/hyperledger/fabric-protos-go/common"
 	"github.com/hyperledger/fabric-protos-go/msp"
 	"github.com/hyperledger/fabric-protos-go/peer"
-	"github.com/hyperledger/fabric-sdk-go/pkg/common/providers/fab"
-	"github.com/hyperledger/fabric-sdk-go/pkg/fabsdk/factory/defcore"
-	"github.com/hyperledger/fabric-sdk-go/pkg/fabsdk/provider/fabpvdr"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
 )
@@ -25,37 +21,13 @@ import (
 // the SDK rejects the whole channel if any one root has a high S, as half of them do.
 // It is therefore shown a configuration in which units name the low-S spelling.
 
-type mendedCore struct{ *defcore.ProviderFactory }
-
-func (mendedCore) CreateInfraProvider(config fab.EndpointConfig) (fab.InfraProvider, error) {
-	return mendedInfra{fabpvdr.New(config)}, nil
-}
-
-type mendedInfra struct{ *fabpvdr.InfraProvider }
-
-func (m mendedInfra) CreatePeerFromConfig(config *fab.NetworkPeer) (fab.Peer, error) {
-	p, err := m.InfraProvider.CreatePeerFromConfig(config)
-	if err != nil {
-		return nil, err
+func mendConfig(block *common.Block) error {
+	if len(block.GetData().GetData()) == 0 {
+		return errors.New("the channel's configuration block is empty")
 	}
-	return mendedPeer{p}, nil
-}
-
-type mendedPeer struct{ fab.Peer }
-
-func (m mendedPeer) ProcessTransactionProposal(ctx context.Context, request fab.ProcessProposalRequest) (*fab.TransactionProposalResponse, error) {
-	answer, err := m.Peer.ProcessTransactionProposal(ctx, request)
-	if err != nil || !asksForConfig(request.SignedProposal) {
-		return answer, err
-	}
-	return answer, edit(&answer.ProposalResponse.Response.Payload, func(block *common.Block) error {
-		if len(block.GetData().GetData()) == 0 {
-			return errors.New("the channel's configuration block is empty")
-		}
-		return edit(&block.Data.Data[0], func(envelope *common.Envelope) error {
-			return edit(&envelope.Payload, func(payload *common.Payload) error {
-				return edit(&payload.Data, func(config *common.ConfigEnvelope) error { return mendGroup(config.GetConfig().GetChannelGroup()) })
-			})
+	return edit(&block.Data.Data[0], func(envelope *common.Envelope) error {
+		return edit(&envelope.Payload, func(payload *common.Payload) error {
+			return edit(&payload.Data, func(config *common.ConfigEnvelope) error { return mendGroup(config.GetConfig().GetChannelGroup()) })
 		})
 	})
 }

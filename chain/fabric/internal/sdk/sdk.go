@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hyperledger/fabric-protos-go/common"
+	identities "github.com/hyperledger/fabric-protos-go/msp"
 	"github.com/hyperledger/fabric-protos-go/peer"
 	"github.com/hyperledger/fabric-sdk-go/pkg/client/channel"
 	"github.com/hyperledger/fabric-sdk-go/pkg/client/channel/invoke"
@@ -27,7 +29,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
 
@@ -49,6 +51,8 @@ type Config struct {
 	Profile            []byte
 	Identity           Identity
 	Channel, Chaincode string
+	// Writes is needed for [Client.Submit].
+	Writes bool
 }
 
 // A Client is for one goroutine at a time.
@@ -56,6 +60,8 @@ type Client struct {
 	cfg     Config
 	profile profile
 	scratch string
+	// own are the channel's peers that the profile names.
+	own []fab.Peer
 
 	// These are nil between a failure and the next call. The SDK caches what it has
 	// learnt of peers and orderers, failures included, so it starts afresh.
@@ -94,14 +100,30 @@ func (c *Client) disconnect() {
 	c.sdk, c.context, c.channel = nil, nil, nil
 }
 
+// noVariables is a prefix that no variable can have. With the SDK's own, FABRIC_SDK,
+// the environment would override the profile.
+const noVariables = "\x00"
+
 func (c *Client) load() (err error) {
-	options := []fabsdk.Option{fabsdk.WithLoggerPkg(logger{}), fabsdk.WithCorePkg(mendedCore{defcore.NewProviderFactory()})}
-	if c.sdk, err = fabsdk.New(config.FromRaw(c.profile.text, "yaml"), options...); err != nil {
+	defer survive(&err, "the connection profile")
+	options := []fabsdk.Option{fabsdk.WithLoggerPkg(logger{}), fabsdk.WithCorePkg(guardedCore{defcore.NewProviderFactory()})}
+	if c.sdk, err = fabsdk.New(config.FromRaw(c.profile.text, "yaml", config.WithEnvPrefix(noVariables)), options...); err != nil {
 		return fmt.Errorf("the connection profile: %w", err)
 	}
 	providers, err := c.sdk.Context()()
 	if err != nil {
 		return err
+	}
+	if err := checkEndpoints(providers.EndpointConfig(), c.cfg); err != nil {
+		return fmt.Errorf("the connection profile: %w", err)
+	}
+	c.own = nil
+	for _, described := range providers.EndpointConfig().ChannelPeers(c.cfg.Channel) {
+		p, err := providers.InfraProvider().CreatePeerFromConfig(&described.NetworkPeer)
+		if err != nil {
+			return fmt.Errorf("the connection profile: %w", err)
+		}
+		c.own = append(c.own, p)
 	}
 	manager, known := providers.IdentityManager(c.profile.organisation)
 	if !known {
@@ -146,7 +168,7 @@ func (c *Client) call(ctx context.Context, result any, last *endorsed, request c
 	for _, arg := range args {
 		request.Args = append(request.Args, []byte(arg))
 	}
-	handler := invoke.NewSelectAndEndorseHandler(invoke.NewEndorsementValidationHandler(invoke.NewSignatureValidationHandler(last)))
+	handler := invoke.NewQueryHandler(last)
 	response, err := c.channel.InvokeHandler(handler, request, channel.WithParentContext(ctx), channel.WithTimeout(fab.Execute, callWithin))
 	if err != nil {
 		return c.explain(err)
@@ -158,13 +180,14 @@ func (c *Client) call(ctx context.Context, result any, last *endorsed, request c
 }
 
 // endorsed follows the SDK's checks that the endorsers agree and belong to the
-// channel. The SDK would then return a copy of the result that nobody signed.
+// channel. The SDK would then return a copy of the result that nobody signed, whoever
+// the endorsers were.
 type endorsed struct{ commit bool }
 
 func (e *endorsed) Handle(request *invoke.RequestContext, client *invoke.ClientContext) {
 	response := &request.Response
 	result, answered, err := signedResult(response.Responses[0].Payload)
-	if err != nil {
+	if err := errors.Join(err, checkEndorsers(request.Opts.Targets, response.Responses)); err != nil {
 		request.Error = err
 		return
 	}
@@ -175,6 +198,28 @@ func (e *endorsed) Handle(request *invoke.RequestContext, client *invoke.ClientC
 	if response.Payload = result; e.commit && string(result) != "null" {
 		invoke.NewCommitHandler().Handle(request, client)
 	}
+}
+
+// checkEndorsers wants a signer of its own, of the right organisation, for each peer
+// that was chosen to satisfy the policy. Fabric checks that only of what is committed.
+func checkEndorsers(chosen []fab.Peer, answers []*fab.TransactionProposalResponse) error {
+	signers, seen := map[string]int{}, map[string]bool{}
+	for _, answer := range answers {
+		var signer identities.SerializedIdentity
+		if err := decode(answer.GetEndorsement().GetEndorser(), &signer); err != nil {
+			return err
+		}
+		if block, _ := pem.Decode(signer.IdBytes); block != nil && !seen[string(block.Bytes)] {
+			seen[string(block.Bytes)] = true
+			signers[signer.Mspid]++
+		}
+	}
+	for _, p := range chosen {
+		if signers[p.MSPID()]--; signers[p.MSPID()] < 0 {
+			return fmt.Errorf("the answer of %s is not signed by its organisation, %s", p.URL(), p.MSPID())
+		}
+	}
+	return nil
 }
 
 // signedResult reads what endorsers sign.
@@ -240,7 +285,7 @@ func statuses(err error) (all []*status.Status) {
 var ErrNotCommitted = errors.New("it is not a valid transaction of the channel")
 
 // Committed returns the number of a transaction's block, and decodes the transaction's
-// result. This is the word of one peer of the client's own organisation.
+// result. This is the word of the peers that the profile names.
 func (c *Client) Committed(ctx context.Context, result any, transaction string) (block uint64, _ error) {
 	if err := c.connect(); err != nil {
 		return 0, c.explain(err)
@@ -249,7 +294,8 @@ func (c *Client) Committed(ctx context.Context, result any, transaction string) 
 	if err != nil {
 		return 0, c.explain(err)
 	}
-	b, err := blocks.QueryBlockByTxID(fab.TransactionID(transaction), ledger.WithParentContext(ctx))
+	b, err := blocks.QueryBlockByTxID(fab.TransactionID(transaction),
+		ledger.WithParentContext(ctx), ledger.WithTargets(c.own...), ledger.WithMaxTargets(len(c.own)))
 	if err != nil {
 		return 0, c.explain(err)
 	}

@@ -1,6 +1,6 @@
 // Package standin is a Fabric peer and orderer in one gRPC server on loopback, for
 // tests. It runs the chaincode's real rules, signs its endorsements, and refuses a
-// transaction whose reads are out of date. It has one organisation and no discovery.
+// transaction whose reads are out of date. It has one endorser and no discovery.
 package standin
 
 import (
@@ -28,8 +28,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 )
 
@@ -39,6 +39,8 @@ const (
 	Channel   = "audit"
 	Chaincode = "counterfoil"
 )
+
+const otherMSPID = "Org2MSP"
 
 // Faults are the ways in which the stand-in misbehaves.
 type Faults struct {
@@ -52,6 +54,10 @@ type Faults struct {
 	Lie, Tamper func(function string, result []byte) []byte
 	// Replay signs each answer as that to some other proposal.
 	Replay bool
+	// Impostor signs the chaincode's answers as a peer of the channel's other organisation.
+	Impostor bool
+	// Hollow answers a call of the chaincode with no fields at all.
+	Hollow bool
 }
 
 // A Fabric is a running stand-in.
@@ -61,6 +67,8 @@ type Fabric struct {
 
 	contract witness.Contract
 	ca, peer identity
+	// otherCA is that of an organisation which only belongs to the channel.
+	otherCA identity
 
 	mu        sync.Mutex
 	faults    Faults
@@ -96,7 +104,7 @@ func Start(t testing.TB, approved *receipt.Trust) *Fabric {
 		Profile: filepath.Join(dir, "profile.yaml"), MSP: filepath.Join(dir, "msp"), contract: witness.Contract{Approved: approved},
 		state: map[string][]byte{}, simulated: map[string]*witnesstest.Simulation{}, blocks: []block{{}}, grown: make(chan struct{}),
 	}
-	f.ca = newAuthority()
+	f.ca, f.otherCA = newAuthority(), newAuthority()
 	f.peer = newIdentity("peer", &f.ca)
 	newIdentity("client", &f.ca).write(f.MSP)
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -161,6 +169,9 @@ func (f *Fabric) ProcessProposal(_ context.Context, signed *peer.SignedProposal)
 	}
 
 	ours := spec.ChaincodeId.Name == Chaincode
+	if ours && f.faults.Hollow {
+		return &peer.ProposalResponse{}, nil
+	}
 	if ours && f.faults.Lie != nil {
 		result = f.faults.Lie(call.Function, result)
 	}
@@ -168,7 +179,11 @@ func (f *Fabric) ProcessProposal(_ context.Context, signed *peer.SignedProposal)
 	if f.faults.Replay {
 		hash[0] ^= 1
 	}
-	endorser := encode(&msp.SerializedIdentity{Mspid: MSPID, IdBytes: f.peer.pem()})
+	signer, organisation := f.peer, MSPID
+	if ours && f.faults.Impostor {
+		signer, organisation = newIdentity("peer", &f.otherCA), otherMSPID
+	}
+	endorser := encode(&msp.SerializedIdentity{Mspid: organisation, IdBytes: signer.pem()})
 	endorsed := encode(&peer.ProposalResponsePayload{
 		ProposalHash: hash[:], Extension: encode(&peer.ChaincodeAction{Response: &peer.Response{Status: 200, Payload: result}}),
 	})
@@ -177,7 +192,7 @@ func (f *Fabric) ProcessProposal(_ context.Context, signed *peer.SignedProposal)
 	}
 	return &peer.ProposalResponse{
 		Response: &peer.Response{Status: 200, Payload: result}, Payload: endorsed,
-		Endorsement: &peer.Endorsement{Endorser: endorser, Signature: f.peer.sign(slices.Concat(endorsed, endorser))},
+		Endorsement: &peer.Endorsement{Endorser: endorser, Signature: signer.sign(slices.Concat(endorsed, endorser))},
 	}, nil
 }
 
@@ -204,16 +219,20 @@ func (f *Fabric) execute(chaincode string, call witness.Call) ([]byte, error) {
 	return nil, fmt.Errorf("%s has nothing for %s %q", chaincode, call.Function, call.Args)
 }
 
-func (f *Fabric) configBlock() []byte {
+func organisation(name string, ca identity) *common.ConfigGroup {
 	unit := func(name string) *msp.FabricOUIdentifier {
-		return &msp.FabricOUIdentifier{Certificate: f.ca.pem(), OrganizationalUnitIdentifier: name}
+		return &msp.FabricOUIdentifier{Certificate: ca.pem(), OrganizationalUnitIdentifier: name}
 	}
 	members := encode(&msp.MSPConfig{Config: encode(&msp.FabricMSPConfig{
-		Name: MSPID, RootCerts: [][]byte{f.ca.pem()},
+		Name: name, RootCerts: [][]byte{ca.pem()},
 		FabricNodeOus: &msp.FabricNodeOUs{Enable: true, ClientOuIdentifier: unit("client"), PeerOuIdentifier: unit("peer"), AdminOuIdentifier: unit("admin")},
 	})})
+	return &common.ConfigGroup{Values: map[string]*common.ConfigValue{"MSP": {Value: members}}}
+}
+
+func (f *Fabric) configBlock() []byte {
 	config := &common.ConfigEnvelope{Config: &common.Config{ChannelGroup: &common.ConfigGroup{Groups: map[string]*common.ConfigGroup{
-		"Application": {Groups: map[string]*common.ConfigGroup{MSPID: {Values: map[string]*common.ConfigValue{"MSP": {Value: members}}}}},
+		"Application": {Groups: map[string]*common.ConfigGroup{MSPID: organisation(MSPID, f.ca), otherMSPID: organisation(otherMSPID, f.otherCA)}},
 	}}}}
 	header := &common.Header{ChannelHeader: encode(&common.ChannelHeader{Type: int32(common.HeaderType_CONFIG), ChannelId: Channel})}
 	envelope := encode(&common.Envelope{Payload: encode(&common.Payload{Header: header, Data: encode(config)})})

@@ -7,14 +7,17 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/alecthomas/kong"
 	"github.com/hyperledger/fabric-chaincode-go/pkg/cid"
 	"github.com/hyperledger/fabric-chaincode-go/shim"
 	"github.com/hyperledger/fabric-protos-go/peer"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/pki/keyfile"
@@ -27,18 +30,23 @@ Example:
 	foil-chaincode --id counterfoil:5f0c --listen 127.0.0.1:9999 --trust trust.json`
 
 type flags struct {
-	ID            string `required:"" env:"CHAINCODE_ID" help:"The package's id, as the peer printed it on installing."`
+	ID            string `required:"" env:"CHAINCODE_ID" placeholder:"ID" help:"The package's id, as the peer printed it on installing."`
 	Listen        string `required:"" env:"CHAINCODE_SERVER_ADDRESS" placeholder:"HOST:PORT" help:"The address in the package's connection.json."`
 	Trust         string `env:"FOIL_TRUST" placeholder:"FILE" help:"The trust file that this organisation lets the chaincode be initialised with."`
-	TLSCert       string `name:"tls-cert" placeholder:"FILE" help:"The service's certificate."`
-	TLSKey        string `name:"tls-key" placeholder:"FILE" help:"Its private key."`
-	TLSClientCA   string `name:"tls-client-ca" placeholder:"FILE" help:"Certificates that vouch for the peers."`
+	ListenCert    string `placeholder:"FILE" help:"The service's certificate."`
+	ListenKey     string `placeholder:"FILE" help:"Its private key."`
+	ClientCA      string `name:"client-ca" placeholder:"FILE" help:"Certificates that vouch for the peers."`
 	AllowPlainTCP bool   `name:"allow-plain-tcp" help:"Listen beyond this machine without TLS."`
+
+	Version kong.VersionFlag `help:"Print the version."`
 }
 
 func main() {
 	var f flags
-	kong.Parse(&f, kong.Description(description), kong.Exit(func(status int) { os.Exit(min(status, 2)) }))
+	if _, err := newParser(&f).Parse(os.Args[1:]); err != nil {
+		fmt.Fprintf(os.Stderr, "foil-chaincode: %v\n  see: foil-chaincode --help\n", err)
+		os.Exit(2)
+	}
 	server, err := f.server()
 	if err == nil {
 		fmt.Fprintf(os.Stderr, "foil-chaincode: starting on %s\n", f.Listen)
@@ -46,6 +54,15 @@ func main() {
 	}
 	fmt.Fprintln(os.Stderr, "foil-chaincode:", err)
 	os.Exit(2)
+}
+
+func newParser(f *flags) *kong.Kong {
+	version := "(unknown)"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		version = build.Main.Version
+	}
+	return kong.Must(f, kong.Name("foil-chaincode"), kong.Description(description),
+		kong.Vars{"version": fmt.Sprintf("foil-chaincode %s, rules version %d, %s", version, contracts.Version, runtime.Version())})
 }
 
 func (f flags) server() (*shim.ChaincodeServer, error) {
@@ -69,17 +86,17 @@ func (f flags) tls() (props shim.TLSProperties, err error) {
 	switch {
 	case err != nil:
 		return props, fmt.Errorf("--listen: %w", err)
-	case f.TLSCert+f.TLSKey+f.TLSClientCA == "" && (f.AllowPlainTCP || loopback.Is(host)):
+	case f.ListenCert+f.ListenKey+f.ClientCA == "" && (f.AllowPlainTCP || loopback.Is(host)):
 		return shim.TLSProperties{Disabled: true}, nil
-	case f.TLSCert == "" || f.TLSKey == "" || f.TLSClientCA == "":
-		return props, errors.New("give all of --tls-cert, --tls-key and --tls-client-ca; without them, listen on loopback or give --allow-plain-tcp")
+	case f.ListenCert == "" || f.ListenKey == "" || f.ClientCA == "":
+		return props, errors.New("give all of --listen-cert, --listen-key and --client-ca; without them, listen on loopback or give --allow-plain-tcp")
 	}
 	read := func(path string) []byte {
 		text, failure := textfile.Read(path, keyfile.MaxSize)
 		err = errors.Join(err, failure)
 		return text
 	}
-	props = shim.TLSProperties{Cert: read(f.TLSCert), Key: read(f.TLSKey), ClientCACerts: read(f.TLSClientCA)}
+	props = shim.TLSProperties{Cert: read(f.ListenCert), Key: read(f.ListenKey), ClientCACerts: read(f.ClientCA)}
 	return props, err
 }
 

@@ -17,9 +17,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
+	"github.com/counterfoil/counterfoil/internal/surface"
 )
 
 func must[T any](v T, err error) T { return witnesstest.Must(v, err) }
@@ -52,15 +53,28 @@ func TestThroughTheShim(t *testing.T) {
 // None of these listens: they only judge the flags.
 func TestTLSIsWantedBeyondLoopback(t *testing.T) {
 	for f, want := range map[flags]string{
-		{Listen: "127.0.0.1:9999"}:                            "",
-		{Listen: ":9999", AllowPlainTCP: true}:                "",
-		{Listen: ":9999"}:                                     "--tls-cert",
-		{Listen: "9999"}:                                      "--listen",
-		{Listen: "127.0.0.1:9999", TLSCert: "a", TLSKey: "b"}: "--tls-client-ca",
-		{Listen: ":9999", TLSCert: "absent.pem", TLSKey: "b", TLSClientCA: "c.pem"}: "absent.pem",
+		{Listen: "127.0.0.1:9999"}:             "",
+		{Listen: ":9999", AllowPlainTCP: true}: "",
+		{Listen: ":9999"}:                      "--listen-cert",
+		{Listen: "9999"}:                       "--listen",
+		{Listen: "127.0.0.1:9999", ListenCert: "a", ListenKey: "b"}:                    "--client-ca",
+		{Listen: ":9999", ListenCert: "absent.pem", ListenKey: "b", ClientCA: "c.pem"}: "absent.pem",
 	} {
 		if _, err := f.server(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", f, err, want)
 		}
 	}
+}
+
+func TestListing(t *testing.T) {
+	lines := []string{"foil-chaincode"}
+	for _, flag := range newParser(new(flags)).Model.Flags {
+		if lines = append(lines, "foil-chaincode --"+flag.Name); flag.Required {
+			lines = append(lines, "foil-chaincode requires --"+flag.Name)
+		}
+		for _, variable := range flag.Envs {
+			lines = append(lines, "foil-chaincode --"+flag.Name+" $"+variable)
+		}
+	}
+	surface.Check(t, "testdata/listing.txt", lines)
 }

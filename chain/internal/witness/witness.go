@@ -1,5 +1,6 @@
 // Package witness is the rules of the Fabric chaincode that anchors a Counterfoil
-// ledger, and the types that it takes and returns. It imports nothing of Fabric.
+// ledger, and the types that it takes and returns. It imports nothing of Fabric,
+// so the chaincode's module and the bridge's can share it.
 //
 // No caller is believed. Every write comes with a proof that leads to the trust
 // file, so it does not matter who sends it, how late or how often. The result of a
@@ -11,6 +12,7 @@
 package witness
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -139,13 +141,13 @@ func (c Contract) function(name string) (function, bool) {
 		Advance:      {1, (*tx).advance},
 		Mirror:       numbered((*tx).mirror),
 		ReportFork:   {1, (*tx).reportFork},
-		GetTrust:     {0, func(t *tx) (any, error) { return load[strictjson.Raw](t, atTrust) }},
+		GetTrust:     {0, (*tx).trustFile},
 		GetNewest:    {0, func(t *tx) (any, error) { return load[Anchor](t, atNewest) }},
 		GetCovering:  numbered((*tx).covering),
 		GetAnchors:   numbered((*tx).anchors),
 		GetAgreement: numbered((*tx).agreement),
 		GetForks:     {0, func(t *tx) (any, error) { return t.forks() }},
-		GetEvidence:  numbered(func(t *tx, n uint64) (any, error) { return load[strictjson.Raw](t, atEvidence(n)) }),
+		GetEvidence:  numbered((*tx).evidence),
 	}[name]
 	return f, ok
 }
@@ -179,7 +181,8 @@ func (c Contract) Invoke(state State, call Call) ([]byte, error) {
 	return strictjson.Marshal(result)
 }
 
-// The keys of the state.
+// The keys of the state. No value is returned as it was read: CouchDB spells JSON its
+// own way, so peers with and without it in their caches would disagree.
 const (
 	atTrust  = "trust"  // the trust file, with every handover that is anchored
 	atNewest = "newest" // Anchor
@@ -229,4 +232,15 @@ func (t *tx) trust() (*receipt.Trust, error) {
 		return nil, refuse(NotInitialised, "it has no trust file yet")
 	}
 	return receipt.ParseTrust(file)
+}
+
+func (t *tx) trustFile() (any, error) {
+	trust, err := t.trust()
+	if _, none := errors.AsType[*Refusal](err); none {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return strictjson.Raw(trust.Marshal()), nil
 }

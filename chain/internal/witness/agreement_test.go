@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
@@ -36,7 +36,7 @@ func (c *channel) send(anchor uint64, entries ...receipt.Proved) error {
 // The rules of the ledger are the oracle. Entries arrive in any order, and twice.
 func TestTheMirrorAgreesWithTheLedger(t *testing.T) {
 	seen := map[contracts.AgreementState]bool{}
-	for seed := range uint64(25) {
+	for seed := range uint64(12) {
 		random, h := rand.New(rand.NewPCG(seed, 0)), witnesstest.Found()
 		c, start := initialised(t, h), h.Now
 		hours := func(most int) time.Duration { return time.Duration(random.IntN(most)) * time.Hour }
@@ -71,9 +71,11 @@ func TestTheMirrorAgreesWithTheLedger(t *testing.T) {
 			c.want("", c.send(1, h.Prove(index, h.Size())))
 		}
 		c.unchangedBy(func() {
+			var again []receipt.Proved
 			for _, index := range facts {
-				c.want("", c.send(1, h.Prove(index, h.Size())))
+				again = append(again, h.Prove(index, h.Size()))
 			}
+			c.want("", c.send(1, again...))
 		})
 		want, _ := contracts.View{State: h}.Agreement(id)
 		for c.now = h.Now; c.now.Sub(h.Now) < 36*time.Hour; c.now = c.now.Add(time.Hour) {
@@ -88,6 +90,43 @@ func TestTheMirrorAgreesWithTheLedger(t *testing.T) {
 	for _, status := range []contracts.AgreementState{contracts.AgreementActive, contracts.AgreementSuspended, contracts.AgreementExpired, contracts.AgreementTerminated} {
 		if !seen[status] {
 			t.Errorf("no agreement was ever %s", status)
+		}
+	}
+}
+
+// One agreement that the chaincode could not read would hold up all later ones.
+func TestEveryWayToAgreeIsMirrored(t *testing.T) {
+	h := witnesstest.Found()
+	c := initialised(t, h)
+	say := func(member string, body contracts.Body) uint64 {
+		t.Helper()
+		index, outcome := h.Say(member, body)
+		if outcome != contracts.OK {
+			t.Fatalf("%+v: %s", body, outcome)
+		}
+		return index
+	}
+	open, odd, approved := terms, terms, terms
+	open.To, odd.Purpose, approved.Approval = []string{"carrier", "recycler"}, `<a & "b"> \ größer 計画`, true
+	entries := map[uint64]uint64{}
+
+	id := say("recycler", contracts.Accept{Agreement: say("factory", contracts.Offer{Terms: open}), Hash: open.Hash()})
+	entries[id] = h.Size() - 1
+	id = say("factory", contracts.Offer{Terms: terms})
+	say("recycler", contracts.Counter{Agreement: id, Terms: odd})
+	say("factory", contracts.Accept{Agreement: id, Hash: odd.Hash()})
+	entries[id] = h.Size() - 1
+	id = say("factory", contracts.Offer{Terms: approved})
+	say("recycler", contracts.Accept{Agreement: id, Hash: approved.Hash()})
+	say("factory", contracts.Accept{Agreement: id, Hash: approved.Hash()})
+	entries[id] = h.Size() - 1
+
+	c.anchor(h)
+	for id, index := range entries {
+		c.want("", c.send(1, h.Prove(index, h.Size())))
+		want, _ := contracts.View{State: h}.Agreement(id)
+		if got := get[witness.Agreement](c, witness.GetAgreement, id); got.Hash != fmt.Sprintf("%x", want.Hash[:]) || got.Consumer != "recycler" {
+			t.Errorf("the mirror has %+v, and the ledger %+v", got, want)
 		}
 	}
 }

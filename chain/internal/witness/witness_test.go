@@ -1,6 +1,8 @@
 package witness_test
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,8 +12,8 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/evidence"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness"
-	"github.com/counterfoil/counterfoil/chain/fabric/chaincode/witness/witnesstest"
+	"github.com/counterfoil/counterfoil/chain/internal/witness"
+	"github.com/counterfoil/counterfoil/chain/internal/witnesstest"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
@@ -33,19 +35,33 @@ func initialised(t testing.TB, h *witnesstest.History) *channel {
 	return c
 }
 
+// couchDB gives back each document with its fields in another order.
+type couchDB struct{ *witnesstest.Simulation }
+
+func (db couchDB) GetState(key string) ([]byte, error) {
+	stored, err := db.Simulation.GetState(key)
+	if stored == nil {
+		return nil, err
+	}
+	var document map[string]json.RawMessage
+	must(0, json.Unmarshal(stored, &document))
+	return json.Marshal(document)
+}
+
 func (c *channel) call(result any, function string, args ...string) error {
 	return c.invoke(result, witness.Call{Function: function, Args: args})
 }
 
 // invoke has two endorsers run every call, and holds them to what Fabric and the
-// bridge rely on: that they agree, and that a null result writes nothing.
+// bridge rely on: that they agree, and that a null result writes nothing. The second
+// reads the state as from CouchDB.
 func (c *channel) invoke(result any, call witness.Call) error {
 	c.Helper()
 	c.calls++
 	call.Origin = witness.Origin{Transaction: fmt.Sprint("tx", c.calls), By: "Org1MSP", Submitted: c.now}
 	one, other := witnesstest.Simulate(c.state), witnesstest.Simulate(c.state)
 	answer, err := c.contract.Invoke(one, call)
-	again, otherErr := c.contract.Invoke(other, call)
+	again, otherErr := c.contract.Invoke(couchDB{other}, call)
 	if string(answer) != string(again) || !reflect.DeepEqual(err, otherErr) || !reflect.DeepEqual(one, other) {
 		c.Fatalf("two endorsers of %s disagree: %s, %v and %s, %v", call.Function, answer, err, again, otherErr)
 	}
@@ -297,6 +313,41 @@ func TestASecondHistoryIsRefusedAndItsEvidenceKept(t *testing.T) {
 	forks := get[[]witness.Fork](c, witness.GetForks)
 	if len(forks) != 3 || forks[0].Retired || !forks[1].Retired || forks[2].Retired {
 		t.Errorf("the forks are %+v", forks)
+	}
+}
+
+// A fork by validators in office makes every verdict a no, for ever.
+func TestRetiredKeysCannotPassForThoseInOffice(t *testing.T) {
+	h := witnesstest.Found()
+	retired := h.Clone()
+	h.Rekey("factory", "carrier").Grow(2)
+	against := func(second *witnesstest.History) *evidence.Fork { return second.Grow(40).Against(h) }
+	padded, bloated := against(retired.Clone()), against(retired.Clone())
+	unused := receipt.Handover{Proved: receipt.Proved{Index: 1 << 40}}
+	padded.Longer.Handovers = []receipt.Handover{unused, unused, unused}
+	for name, want := range map[string]struct {
+		proof   *evidence.Fork
+		retired bool
+	}{
+		"handovers that nobody reads":    {padded, true},
+		"successors that they made up":   {against(retired.Clone().Rekey("auditor", "recycler", "factory")), true},
+		"successors of those who remain": {h.Clone().Grow(1).Rekey("auditor", "recycler").Grow(1).Against(h.Clone().Grow(1)), false},
+	} {
+		var record witness.Fork
+		c := initialised(t, h)
+		if c.want("", c.call(&record, witness.ReportFork, string(must(want.proof.Marshal())))); record.Retired != want.retired {
+			t.Errorf("with %s, the record is %+v", name, record)
+		}
+	}
+
+	// Indenting would multiply what is kept.
+	unused.Proof = make([][]byte, witness.MaxInput/10)
+	bloated.Longer.Handovers = []receipt.Handover{unused}
+	var compact bytes.Buffer
+	must(0, json.Compact(&compact, must(bloated.Marshal())))
+	c := initialised(t, h)
+	if err := c.call(nil, witness.ReportFork, compact.String()); !strings.Contains(fmt.Sprint(err), "written out") {
+		t.Errorf("bloated evidence gives %v", err)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/counterfoil/counterfoil/chain/evidence"
+	"github.com/counterfoil/counterfoil/internal/strictjson"
 )
 
 // A Fork is the record that a quorum signed two histories. Its evidence is kept
@@ -27,6 +28,18 @@ type forkList struct {
 func (t *tx) forks() ([]Fork, error) {
 	list, err := load[forkList](t, atForks)
 	return cmp.Or(list, &forkList{[]Fork{}}).Forks, err
+}
+
+func (t *tx) evidence(number uint64) (any, error) {
+	file, err := t.state.GetState(atEvidence(number))
+	if err != nil || len(file) == 0 {
+		return nil, err
+	}
+	proof, err := evidence.ParseFork(file)
+	if err == nil {
+		file, err = proof.Marshal()
+	}
+	return strictjson.Raw(file), err
 }
 
 // reportFork is the trace that a refused Advance cannot leave. It stops nothing:
@@ -55,6 +68,9 @@ func (t *tx) reportFork() (any, error) {
 		return nil, nil
 	}
 	file, err := proof.Marshal()
+	if err == nil && len(file) > MaxInput {
+		return nil, refuse(BadCall, "the evidence has more than %d bytes when it is written out", MaxInput)
+	}
 	if err == nil {
 		err = cmp.Or(t.state.PutState(atEvidence(fork.Number), file), t.put(atForks, forkList{append(known, fork)}))
 	}
