@@ -3,6 +3,7 @@ package tap
 import (
 	"crypto/tls"
 
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
 )
 
@@ -14,5 +15,5 @@ func ReadPassword(file, variable string) (string, error) { return broker.ReadPas
 // of the system's, and a client certificate with its key. Any may be "". If all
 // are, the result is nil.
 func ReadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
-	return broker.ReadTLS(caFile, certFile, keyFile)
+	return tlsfile.Read(caFile, certFile, keyFile)
 }

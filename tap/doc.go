@@ -4,6 +4,7 @@
 //   - A [Publisher] signs what it sends, and can seal it.
 //   - A [Subscriber] hands over each message with its verdict, and opens what is
 //     sealed. Under an agreement it also signs for the deliveries.
+//   - A [Verifier] gives the same verdicts to a consumer with its own AMQP connection.
 //   - A [Gateway] signs for devices that cannot.
 //
 // None of them sends a message's body to the ledger, and all reach the ledger

@@ -137,15 +137,23 @@ func Subscribe(ctx context.Context, config SubscriberConfig) (*Subscriber, error
 	if err = cmp.Or(err, config.check()); err != nil {
 		return nil, err
 	}
-	config.Wait = cmp.Or(config.Wait, 10*time.Second)
-	s := &Subscriber{config: config, place: place, guard: replay.NewGuard(), rights: rights.NewCache(config.Ledger)}
-	s.life, s.end = context.WithCancel(context.Background())
+	s := newSubscriber(config, place)
 	if err := s.start(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	return s, nil
 }
+
+func newSubscriber(config SubscriberConfig, place link.Place) *Subscriber {
+	config.Wait = cmp.Or(config.Wait, 10*time.Second)
+	s := &Subscriber{config: config, place: place, guard: replay.NewGuard(), rights: rights.NewCache(config.Ledger)}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s
+}
+
+// patience is how long each step of starting may take.
+func (s *Subscriber) patience() time.Duration { return max(s.config.Wait, 10*time.Second) }
 
 // prepare makes all that the receiver needs, and the receiver, which it does not start.
 func (s *Subscriber) prepare(ctx context.Context) (err error) {
@@ -182,7 +190,7 @@ func (s *Subscriber) prepare(ctx context.Context) (err error) {
 }
 
 func (s *Subscriber) start(ctx context.Context) (err error) {
-	patience := max(s.config.Wait, 10*time.Second)
+	patience := s.patience()
 	preparing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := s.prepare(preparing); err != nil {

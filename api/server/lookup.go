@@ -101,6 +101,7 @@ type verifyRequest struct {
 type verifyResponse struct {
 	OK      bool            `json:"ok" doc:"The code is verified or logged-unsigned. Only verified proves who sent it"`
 	Verdict receipt.Verdict `json:"verdict"`
+	Payload []byte          `json:"payload,omitzero" doc:"What was signed, if the code is verified"`
 	Receipt wire.Receipt    `json:"receipt,omitempty"`
 }
 
@@ -117,7 +118,7 @@ func (a *API) verify(ctx context.Context, c *call, in *struct{ Body verifyReques
 	if err != nil {
 		return nil, err
 	}
-	answer := verifyResponse{OK: found.Verdict.OK(), Verdict: found.Verdict}
+	answer := verifyResponse{OK: found.Verdict.OK(), Verdict: found.Verdict, Payload: found.Verdict.Payload}
 	if found.Receipt != nil {
 		answer.Receipt = found.Receipt.Marshal()
 	}

@@ -29,12 +29,20 @@ func (r *rig) verdict(m receipt.Message) receipt.Verdict {
 	var remote struct {
 		OK      bool
 		Verdict receipt.Verdict
+		Payload []byte
 		Receipt *receipt.Receipt
 	}
 	body := r.call(r.token(r.Admin("carrier")), "/v1/verify", must(json.Marshal(question))).body
 	must(0, json.Unmarshal(body, &remote))
 	if remote.Verdict.Reason != local.Reason || remote.Verdict.Index != local.Index || remote.OK != local.OK() {
 		r.t.Errorf("the client says %q, and the node %s", local, body)
+	}
+	want := ""
+	if local.Code == receipt.Verified {
+		want = string(local.Payload)
+	}
+	if string(remote.Payload) != want {
+		r.t.Errorf("with the verdict %s the node gives the payload %q, want %q", local.Code, remote.Payload, want)
 	}
 	if remote.OK && !receipt.Verify(m, remote.Receipt, r.Trust()).OK() {
 		r.t.Errorf("the node's receipt does not bear out %q", remote.Verdict)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/internal/textfile"
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/internal/tomlfile"
 	"github.com/counterfoil/counterfoil/policy/login"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
@@ -253,7 +254,7 @@ func (b Broker) admin() (*management.Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	roots, err := broker.ReadTLS(b.CAFile, "", "")
+	roots, err := tlsfile.Read(b.CAFile, "", "")
 	if err != nil {
 		return nil, err
 	}
