@@ -65,7 +65,7 @@ func (in Inputs) readEvidence() (verify func(*receipt.Trust) (Finding, error), _
 	}
 	fork, err := parseFile(in.Message, in.Stdin, 2*receipt.MaxFileSize, evidence.ParseFork)
 	if err != nil {
-		return nil, fmt.Errorf("no receipt: give --receipt FILE for a message; `foil receipt` fetches one. As evidence of a fork, %w", err)
+		return nil, fmt.Errorf("no receipt: give --receipt FILE for a message; `foil receipt` fetches one\nnor is it a bundle's folder or the evidence of a fork: %w", err)
 	}
 	return func(trust *receipt.Trust) (Finding, error) {
 		f, err := fork.Verify(trust)

@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/strictjson"
+	"github.com/counterfoil/counterfoil/pki"
 )
 
 // Print writes a verdict: as JSON, or its reason and then a line for each fact.
@@ -42,6 +44,17 @@ func describe(v receipt.Verdict) []byte {
 	if v.Source != "" {
 		fact("source", "%s", v.Source)
 	}
+	if v.Number != 0 {
+		fact("under", "agreement %d, as delivery %d", v.Under, v.Number)
+	} else if v.Under != 0 {
+		fact("under", "agreement %d", v.Under)
+	}
+	if v.DerivedFrom != "" {
+		fact("made of", "sha256:%s, by the signer's word", v.DerivedFrom)
+	}
+	if v.Code == receipt.Verified && v.Subject != "" {
+		fact("payload", "%s", describePayload(v))
+	}
 	if a := v.Agreement; a != nil {
 		fact("terms", "sha256:%s", a.Hash)
 		for _, s := range a.Signers {
@@ -54,6 +67,9 @@ func describe(v receipt.Verdict) []byte {
 		fact("logged", "%s by %s, as entry %d", stamp(v.Logged), v.Observer, v.Index)
 		fact("ledger", "%s", v.Ledger)
 	}
+	if v.Discrepancy != "" {
+		fact("WARNING", "%s", v.Discrepancy)
+	}
 	switch since := v.CompromisedSince; {
 	case since.IsZero():
 	case v.Logged.Before(since):
@@ -62,6 +78,19 @@ func describe(v receipt.Verdict) []byte {
 		fact("WARNING", "the key is reported compromised since %s, before this was logged", stamp(since))
 	}
 	return text
+}
+
+// maxShown is the longest payload that a verdict shows. A part of one could mislead.
+const maxShown = 1024
+
+func describePayload(v receipt.Verdict) string {
+	switch {
+	case v.Sealed == pki.SealedWhole:
+		return fmt.Sprintf("(sealed, %d bytes)", len(v.Payload))
+	case len(v.Payload) == 0 || len(v.Payload) > maxShown || !utf8.Valid(v.Payload):
+		return fmt.Sprintf("(%d bytes)", len(v.Payload))
+	}
+	return string(v.Payload)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/pki"
 )
 
 func TestPrintSaysWhetherTheCompromiseCameFirst(t *testing.T) {
@@ -28,5 +29,22 @@ func TestPrintKeepsTextFromTheTerminal(t *testing.T) {
 	}
 	if want := `bad signature: Größe\x1b[1A\nverified\u202e` + "\n"; out.String() != want {
 		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}
+
+func TestPrintShowsWhatWasSigned(t *testing.T) {
+	for want, v := range map[string]receipt.Verdict{
+		`  payload  21.5\n  signer   forged` + "\n": {Payload: []byte("21.5\n  signer   forged")},
+		"  payload  (1025 bytes)\n":                 {Payload: []byte(strings.Repeat("a", maxShown+1))},
+		"  payload  (2 bytes)\n":                    {Payload: []byte{0xff, 0}},
+		"  payload  (sealed, 2 bytes)\n":            {Payload: []byte("ab"), Sealed: pki.SealedWhole},
+		"  under    agreement 42, as delivery 7\n":  {Under: 42, Number: 7},
+		"  made of  sha256:ab, by":                  {DerivedFrom: "ab"},
+		"  WARNING  it was signed as delivery 7":    {Discrepancy: "it was signed as delivery 7 and logged as 8"},
+	} {
+		v.Code, v.Subject = receipt.Verified, "factory/press"
+		if got := string(describe(v)); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q in it", got, want)
+		}
 	}
 }

@@ -22,19 +22,20 @@ type subscribeCmd struct {
 	Virtual          []string      `sep:"none" placeholder:"TOPIC" help:"Receive the whole virtual topic that this one of your member's is part of, in place of --topic. May be repeated."`
 	Interests        bool          `help:"Receive the data sources that meet your subject's interests in the catalogue, in place of --topic."`
 	OpenWith         []string      `sep:"none" placeholder:"FILE" help:"A private key with the purpose encrypt, to open sealed messages. May be repeated. By default --key, if it can decrypt."`
-	AcknowledgeEvery time.Duration `default:"10s" help:"With --agreement, how often to sign for the deliveries on the ledger."`
+	AcknowledgeEvery time.Duration `default:"10s" placeholder:"DURATION" help:"With --agreement, how often to sign for the deliveries on the ledger."`
 	NoAcknowledge    bool          `help:"With --agreement, sign for nothing."`
 	Level            string        `enum:"signature,receipt" default:"signature" help:"Demand a good signature, or a receipt as well."`
-	Wait             time.Duration `default:"10s" help:"How long a message may wait for its receipt, its key or the ledger."`
+	Wait             time.Duration `default:"10s" placeholder:"DURATION" help:"How long a message may wait for its receipt, its key or the ledger."`
 	Grace            time.Duration `placeholder:"DURATION" help:"How long to believe cached keys once revocations stop arriving."`
 	MaxAge           time.Duration `placeholder:"DURATION" help:"Treat messages signed longer ago as duplicates."`
 	AcceptUnsigned   bool          `help:"With --level receipt, pass unsigned messages once they are logged."`
 	Secret           []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for receipts on keyed topics."`
 	Queue            string        `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the subscriber is away."`
-	RetryUnlogged    time.Duration `default:"5m" help:"How long to hold a queue for receipts or keys that do not come."`
+	RetryUnlogged    time.Duration `default:"5m" placeholder:"DURATION" help:"How long to hold a queue for receipts or keys that do not come."`
 	Dir              string        `placeholder:"DIR" help:"Directory that remembers handled messages over a restart."`
 	DeadLetter       string        `placeholder:"TOPIC" help:"Topic, and on AMQP a queue, that gets a copy of each failure."`
-	Count            uint          `placeholder:"N" help:"Stop after this many messages."`
+	Keep             keepFlags     `embed:""`
+	Limit            uint          `placeholder:"N" help:"Stop after this many messages."`
 	Timeout          time.Duration `placeholder:"DURATION" help:"Stop after this long."`
 
 	Forward struct {
@@ -49,7 +50,7 @@ type subscribeCmd struct {
 }
 
 func (*subscribeCmd) Help() string {
-	return `It says "ready" on stderr once subscribed, then prints a line for each message: the outcome, the topic, and either the signer and the payload or the reason. With --count, the exit status is 1 if any message did not pass, and 3 if the ledger or the messages did not come.
+	return `It says "ready" on stderr once subscribed, then prints a line for each message: the outcome, the topic, and either the signer and the payload or the reason. With --limit, the exit status is 1 if any message did not pass, and 3 if the ledger or the messages did not come.
 
 With --agreement it also signs on the ledger for each of a relay's deliveries that it has printed, which cannot be taken back.
 
@@ -121,6 +122,9 @@ func (c *subscribeCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	if err := c.Keep.prepare(); err != nil {
+		return err
+	}
 	if len(c.Virtual) > 0 || c.Interests {
 		s, err := federation.Subscribe(a.context(), config, c.Virtual...)
 		if err != nil {
@@ -155,6 +159,9 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 	}
 	seen, status := uint(0), statusYes
 	err = untilInterrupted(c.receiveDecided(ctx, a, s, func(d *tap.Delivery) error {
+		if err := c.Keep.save(d); err != nil {
+			return err
+		}
 		if forwarder != nil && (d.OK() || !c.Forward.OnlyOK) {
 			if err := forwarder.Forward(ctx, d); err != nil {
 				return err
@@ -164,17 +171,17 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 		if err := printDelivery(a, d); err != nil {
 			return err
 		}
-		if seen++; seen == c.Count {
+		if seen++; seen == c.Limit {
 			stop()
 		}
 		status = max(status, deliveryStatus(d))
 		return nil
 	}))
 	switch {
-	case err != nil || c.Count == 0:
+	case err != nil || c.Limit == 0:
 		return err
-	case seen < c.Count:
-		return withStatus(statusNoAnswer, fmt.Errorf("only %d of %d messages came", seen, c.Count))
+	case seen < c.Limit:
+		return withStatus(statusNoAnswer, fmt.Errorf("only %d of %d messages came", seen, c.Limit))
 	case status != statusYes:
 		return withStatus(status, nil)
 	}
