@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"api", "internal/termsfile"},
 	{"abe/authority"},
 	{"chain", "policy", "tap"},
-	{"api/server", "tap/relay", "tap/guard", "tap/agent", "tap/tunnel", "tap/federation"},
+	{"api/server", "tap/relay", "tap/guard", "internal/agent", "tap/tunnel", "tap/federation"},
 	{"networks"},
 	{"internal/ledgertest", "internal/bench"},
 	{"cmd"},

@@ -6,11 +6,10 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 
+	"github.com/counterfoil/counterfoil/api/catalogue"
+	"github.com/counterfoil/counterfoil/internal/agent"
 	"github.com/counterfoil/counterfoil/internal/loopback"
-	"github.com/counterfoil/counterfoil/pki"
-	"github.com/counterfoil/counterfoil/tap/agent"
 )
 
 type agentCmd struct {
@@ -29,7 +28,7 @@ type agentRunCmd struct {
 }
 
 func (*agentRunCmd) Help() string {
-	return `The agent signs its messages with --key, and its deals with the file's admin_key, or --key if that is an admin's. It lists itself in the catalogue, prints "ready" and the URL of its API, and runs until Ctrl-C. Started again, it takes up its rounds.
+	return `The agent is the subject of --key, which needs the roles "catalogue" and "deals", and with a trigger also "contracts". It lists itself in the catalogue, prints "ready" and the URL of its API, and runs until Ctrl-C. Started again, it takes up its rounds.
 
 Example:
 
@@ -49,15 +48,8 @@ func (c *agentRunCmd) config(a *app) (config agent.Config, err error) {
 	if config.Ledger, err = a.client(); err != nil {
 		return config, err
 	}
-	config.Logger, config.AdminSigner, config.Admin = a.messagingLog(), config.Signer, config.Ledger
-	if config.AdminKey == "" {
-		return config, nil
-	}
-	if config.AdminSigner, err = a.readSigner(config.AdminKey); err != nil {
-		return config, fmt.Errorf("admin_key: %w", err)
-	}
-	config.Admin, err = a.connectAs(func() (*pki.Signer, error) { return config.AdminSigner, nil })
-	return config, err
+	config.Logger = a.messagingLog()
+	return config, nil
 }
 
 func (c *agentRunCmd) Run(a *app) error {
@@ -117,6 +109,13 @@ func (f agentFlags) show(a *app, request func(agent.Remote) (*agent.Round, error
 		return a.printJSON(r)
 	}
 	a.printf("%s  %s  %s: %s", r.ID, r.Item, r.State, r.Reason)
+	if r.Deal != 0 {
+		kind := "contract"
+		if r.Call.Messages > 0 {
+			kind = "agreement"
+		}
+		a.printf("%s %d, with %s", kind, r.Deal, r.Winner)
+	}
 	if len(r.Bids) == 0 {
 		return nil
 	}
@@ -129,8 +128,7 @@ func (f agentFlags) show(a *app, request func(agent.Remote) (*agent.Round, error
 		if b.Out != "" {
 			why = "out: " + b.Out
 		}
-		delivery := time.Duration(b.DeliverySeconds) * time.Second
-		rows = append(rows, []string{b.Supplier, fmt.Sprint(b.Price), delivery.String(), score, why})
+		rows = append(rows, []string{b.Supplier, fmt.Sprint(b.Price), catalogue.Span(b.DeliverySeconds), score, why})
 	}
 	return a.table([]string{"SUPPLIER", "PRICE", "DELIVERY", "SCORE", "WHY"}, rows)
 }

@@ -54,7 +54,7 @@ func submitOnce(a *app, body contracts.Body, what, done string) error {
 // endFlags give a time as a date or as a length.
 type endFlags struct {
 	Expires time.Time      `xor:"end" placeholder:"TIME" help:"When it ends."`
-	For     *time.Duration `xor:"end" placeholder:"DURATION" help:"Or how long it lasts from now."`
+	For     *time.Duration `name:"valid-for" aliases:"for" xor:"end" placeholder:"DURATION" help:"Or how long it lasts from now."`
 }
 
 func (f endFlags) end() time.Time {
@@ -122,6 +122,9 @@ func (c *catalogueAddCmd) Run(a *app) (err error) {
 		ID: c.ID, Kind: contracts.ListingKind(c.Kind), Market: c.Market, Subject: c.Subject, Sides: c.Side, Description: c.Description, Terms: c.Term,
 		EntityTypes: c.EntityType, Attributes: c.Attribute, Asset: c.Asset, Origin: c.Origin, Endpoint: c.Endpoint, Offers: c.Offer,
 		Price: c.Price, Unit: c.Unit, DeliverySeconds: wholeSeconds(c.Delivery), Expires: c.End.end(),
+	}
+	if l.Kind == contracts.ListInterest && l.Expires.IsZero() {
+		return errors.New("an interest needs its expiry; give --valid-for or --expires")
 	}
 	for _, typed := range c.Topic {
 		pattern, err := topic.ParsePattern(typed)
@@ -204,7 +207,7 @@ func (c *catalogueWithdrawCmd) Run(a *app) error {
 }
 
 type catalogueRelateCmd struct {
-	Term   string   `arg:""`
+	Term   string   `arg:"" help:"A word or an IRI."`
 	Is     string   `arg:"" enum:"narrower,broader,equivalent" help:"One of ${enum}."`
 	To     []string `arg:"" help:"One or more other terms."`
 	Remove bool     `help:"Take these relations back."`

@@ -227,9 +227,9 @@ type catalogueMatchCmd struct {
 	Strict bool        `help:"Leave out offers that have only a broader term."`
 	Search searchFlags `embed:""`
 
-	Price      float64 `group:"Weights:" placeholder:"WEIGHT" help:"How much a low price counts."`
-	Delivery   float64 `group:"Weights:" placeholder:"WEIGHT" help:"How much a short delivery time counts."`
-	Reputation float64 `group:"Weights:" placeholder:"WEIGHT" help:"How much the supplier's score on the ledger counts."`
+	Price      float64 `name:"price-weight" group:"Weights:" placeholder:"WEIGHT" help:"How much a low price counts."`
+	Delivery   float64 `name:"delivery-weight" group:"Weights:" placeholder:"WEIGHT" help:"How much a short delivery time counts."`
+	Reputation float64 `name:"reputation-weight" group:"Weights:" placeholder:"WEIGHT" help:"How much the supplier's score on the ledger counts."`
 }
 
 func (*catalogueMatchCmd) Help() string {
@@ -237,7 +237,7 @@ func (*catalogueMatchCmd) Help() string {
 
 Example:
 
-	foil catalogue match steel-scrap --price 5 --delivery 2 --reputation 3`
+	foil catalogue match steel-scrap --price-weight 5 --delivery-weight 2 --reputation-weight 3`
 }
 
 func (c *catalogueMatchCmd) Run(a *app) error {

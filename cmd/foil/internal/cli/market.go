@@ -38,7 +38,7 @@ type marketOpenCmd struct {
 	Market      marketArg `embed:""`
 	Kind        string    `required:"" enum:"open,request,invitation,group" placeholder:"KIND" help:"How members get in: ${enum}. It cannot change."`
 	Description string    `placeholder:"TEXT" help:"One line."`
-	Broker      string    `placeholder:"URL" help:"The one broker that may carry a closed market, with no user or password."`
+	Broker      string    `name:"broker-url" placeholder:"URL" help:"The one broker that may carry a closed market, with no user or password."`
 	Invite      []string  `placeholder:"MEMBER" help:"Members to invite. In a group they are in at once."`
 	End         endFlags  `embed:""`
 }
@@ -80,6 +80,9 @@ func participate(a *app, market, member string, in bool) error {
 		return err
 	}
 	member = cmp.Or(member, self.Member)
+	if host := (contracts.Market{ID: market}).Host(); in && member == host && contracts.CheckMarket(market) == nil {
+		return fmt.Errorf("%s is the host, and so is in %s from when it opens it with foil market open", host, market)
+	}
 	if err := submitOnce(a, contracts.SetParticipant{Market: market, Member: member, In: in}, market, "recorded"); err != nil || a.JSON {
 		return err
 	}
@@ -125,7 +128,7 @@ func (c *marketLeaveCmd) Run(a *app) error { return participate(a, c.Market.ID, 
 
 type marketAdmitCmd struct {
 	Market marketArg `embed:""`
-	Member string    `arg:"" type:"nonempty"`
+	Member string    `arg:"" type:"nonempty" help:"The member to let in."`
 }
 
 func (*marketAdmitCmd) Help() string {
@@ -140,7 +143,7 @@ func (c *marketAdmitCmd) Run(a *app) error { return participate(a, c.Market.ID, 
 
 type marketExpelCmd struct {
 	Market marketArg `embed:""`
-	Member string    `arg:"" type:"nonempty"`
+	Member string    `arg:"" type:"nonempty" help:"The member to put out."`
 }
 
 func (*marketExpelCmd) Help() string {

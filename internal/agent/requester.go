@@ -21,7 +21,7 @@ import (
 // state of the agent's rounds.
 var ErrNotNow = errors.New("not now")
 
-// catchUp is how long after a start the bids that waited in the queue have to come in.
+// catchUp is how long after a start or an outage the bids that waited in the queue have to come in.
 const catchUp = 10 * time.Second
 
 func (a *Agent) need(name string) (Need, bool) {
@@ -32,12 +32,18 @@ func (a *Agent) need(name string) (Need, bool) {
 	return a.config.Needs[i], true
 }
 
-// resume keeps rounds open for the bids that came while the agent was away.
-func (a *Agent) resume() {
+// awaitBacklog keeps rounds open for the bids that came while the agent could hear none.
+func (a *Agent) awaitBacklog() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	for _, r := range a.live {
-		n, _ := a.need(r.Item)
-		r.closes = time.Now().Add(min(catchUp, n.Deadline.Duration))
+		a.keepOpen(r)
 	}
+}
+
+func (a *Agent) keepOpen(r *record) {
+	n, _ := a.need(r.Item)
+	r.closes = time.Now().Add(min(catchUp, n.Deadline.Duration))
 }
 
 // Call starts a round for one of the agent's needs.
@@ -56,7 +62,10 @@ func (a *Agent) Call(need string) (*Round, error) {
 }
 
 func (a *Agent) call(n Need, source, reason string) (*record, error) {
-	if a.count(func(r *record) bool { return r.Item == n.Name }) >= n.Limit {
+	if out := a.outOfMarket(); out != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotNow, out)
+	}
+	if a.count(func(r *record) bool { return r.Item == n.Name && r.State != Settling }) >= n.Limit {
 		return nil, fmt.Errorf("%w: %s has %d rounds under way or running, which is its limit", ErrNotNow, n.Name, n.Limit)
 	}
 	deadline := time.Now().Add(n.Deadline.Duration).UTC()
@@ -178,6 +187,8 @@ func (a *Agent) request(ctx context.Context, r *record) error {
 		return a.settle(r, NoDeal, "the agent no longer has this need", "the call is withdrawn")
 	case r.State == Bidding && (now.Before(r.Deadline) || now.Before(r.closes)):
 		return nil
+	case r.State == Bidding && a.line.Load() == nil && now.Before(r.Call.Until) && a.inMarket(a.member):
+		return nil // Bids may be waiting at the broker.
 	case r.State == Bidding:
 		return a.rank(ctx, r, n)
 	}
@@ -189,6 +200,8 @@ func (a *Agent) request(ctx context.Context, r *record) error {
 		return a.enter(r, NoDeal, "no bid is left")
 	case !now.Before(r.Call.Until):
 		return a.settle(r, NoDeal, "nothing was chosen while the bids held", "no bid was chosen")
+	case !a.inMarket(a.member):
+		return a.settle(r, NoDeal, a.member+" is out of the market", "the call is withdrawn")
 	case n.Manual:
 		return nil
 	}
@@ -197,8 +210,9 @@ func (a *Agent) request(ctx context.Context, r *record) error {
 
 // rank puts out the bids that the need rules out, and orders the rest.
 func (a *Agent) rank(ctx context.Context, r *record, n Need) error {
-	reputations, err := a.config.Ledger.Reputations(ctx)
+	reputations, err := unlocked(a, func() ([]contracts.Reputation, error) { return a.config.Ledger.Reputations(ctx) })
 	if err != nil {
+		a.keepOpen(r) // With the ledger down, no bid could be verified either.
 		return err
 	}
 	scores := map[string]int64{}
@@ -232,6 +246,8 @@ func (a *Agent) rank(ctx context.Context, r *record, n Need) error {
 
 func (a *Agent) unfit(n Need, b *Bid, cost contracts.Credits, reputation int64) string {
 	switch {
+	case !a.inMarket(topic.Owner(b.Supplier)):
+		return "the supplier has left the market"
 	case !a.meets(n.Terms, b.Terms):
 		return "its terms do not meet those of the call"
 	case reputation < n.MinReputation:

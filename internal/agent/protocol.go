@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -100,6 +102,20 @@ type Proposal struct {
 	Topics     []string        `json:"topics,omitempty"`
 	Rules      json.RawMessage `json:"rules,omitzero"`
 	Encryption string          `json:"encryption,omitzero"`
+	// Observer is the supplier's subject that counts the deliveries. The default is its member.
+	Observer string `json:"observer,omitzero"`
+}
+
+func (o Offer) proposal() Proposal {
+	return Proposal{
+		Terms: o.Terms, Price: o.Price, DeliverySeconds: o.Delivery.seconds(),
+		Topics: o.Topics, Rules: []byte(o.view.Rules), Encryption: o.view.Encryption, Observer: o.Observer,
+	}
+}
+
+// discloses reports whether a proposal gives the same view of the same data as an earlier one.
+func (p Proposal) discloses(earlier Proposal) bool {
+	return slices.Equal(p.Topics, earlier.Topics) && bytes.Equal(p.Rules, earlier.Rules) && p.Encryption == earlier.Encryption
 }
 
 // cost returns the most that the requester would pay, once checkBid has passed.
@@ -113,16 +129,18 @@ func (r *Round) checkBid(supplier string, p Proposal) error {
 	switch {
 	case p.Price < 0 || p.Price > contracts.MaxCredits/contracts.Credits(max(r.Call.Messages, 1)):
 		return errors.New("the price is negative, or comes to more credits than there can be")
+	case !data && p.Price == 0:
+		return errors.New("a job needs a price")
 	case !within(p.DeliverySeconds, maxDelivery) && (!data || p.DeliverySeconds != 0):
 		return fmt.Errorf("the delivery time must be from a second to %d days", maxDelivery/day)
-	case !data && (len(p.Topics) > 0 || p.Rules != nil || p.Encryption != ""):
+	case !data && (len(p.Topics) > 0 || p.Rules != nil || p.Encryption != "" || p.Observer != ""):
 		return errors.New("the call is not for data")
 	case !data:
 		return checkTerms(p.Terms)
 	}
 	terms := r.agreement(p)
-	if terms.Provider() != supplier {
-		return fmt.Errorf("the topics must be those of %s", supplier)
+	if terms.Provider() != supplier || topic.Owner(terms.Observer) != supplier {
+		return fmt.Errorf("the topics and the observer must be those of %s", supplier)
 	}
 	return cmp.Or(checkTerms(p.Terms), terms.Check())
 }
@@ -143,7 +161,7 @@ func (r *Round) agreement(p Proposal) contracts.Terms {
 	return contracts.Terms{
 		Topics: p.Topics, To: []string{topic.Owner(r.Requester)}, Purpose: r.label(),
 		DurationSeconds: r.Call.PeriodSeconds, Quota: r.Call.Messages, Price: p.Price,
-		Rules: strictjson.Raw(p.Rules), Encryption: p.Encryption, Observer: topic.Owner(cmp.Or(p.Topics...)),
+		Rules: strictjson.Raw(p.Rules), Encryption: p.Encryption, Observer: cmp.Or(p.Observer, topic.Owner(cmp.Or(p.Topics...))),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/cxl"
 )
 
@@ -38,6 +40,8 @@ func TestRounds(t *testing.T) {
 		"a person buys data":                testPersonBuysData,
 		"a winner that fails loses":         testWinnerFails,
 		"a supplier signs only its own bid": testSupplierSignsOnlyItsBid,
+		"an amendment is no offer":          testAmendmentIsNoOffer,
+		"a deal outlasts its market":        testDealOutlastsMarket,
 		"invalid messages":                  testInvalidMessages,
 	} {
 		t.Run(name, func(t *testing.T) { t.Parallel(); story(t, w) })
@@ -103,6 +107,10 @@ func testFullBin(t *testing.T, w *world) {
 		t.Errorf("the recycler's repute is %+v: %v", repute, err)
 	}
 
+	if repute, err := auditor.Reputation(ctx, "factory"); err != nil || !slices.ContainsFunc(repute.Ratings, func(x contracts.Rating) bool { return x.Deal == r.Deal && x.Stars == 5 }) {
+		t.Errorf("the factory's repute is %+v: %v", repute, err)
+	}
+
 	// An auditor holds the buyer's record against the ledger.
 	r = await(t, buyer, "all messages", func(Round) bool { whole, _ := buyer.Round(id); return len(whole.Messages) >= 8 })
 	acts := map[cxl.Act]int{}
@@ -142,7 +150,7 @@ func testFullBin(t *testing.T, w *world) {
 func testPersonBuysData(t *testing.T, w *world) {
 	ctx, m := t.Context(), w.market(t, "data", "recycler", "carrier", "auditor")
 	feed := func(member, buyers string, price int) Config {
-		return w.configure(t, m, member, "feed", fmt.Sprintf("[[offer]]\nname = 'air'\nterms = ['pm25']\ntopics = ['%s.air.#']\nprice = %d\nbuyers = [%q]", member, price, buyers))
+		return w.configure(t, m, member, "feed", fmt.Sprintf("[[offer]]\nname = 'air'\nterms = ['pm25']\ntopics = ['%s.air.#']\nprice = %d\nbuyers = [%q]\nobserver = '%[1]s/meter'", member, price, buyers))
 	}
 	start(t, feed("recycler", "*", 1))
 	dear := start(t, feed("carrier", "factory", 2))
@@ -156,7 +164,7 @@ func testPersonBuysData(t *testing.T, w *world) {
 		t.Cleanup(server.Close)
 		return server.URL
 	}
-	person := Remote{URL: serve(), Signer: buying.AdminSigner}
+	person := Remote{URL: serve(), Signer: w.local.Admin("factory")}
 	for who, other := range map[string]Remote{
 		"the agent's own key":     {URL: person.URL, Signer: buying.Signer},
 		"another member's admin":  {URL: person.URL, Signer: w.local.Admin("carrier")},
@@ -185,15 +193,83 @@ func testPersonBuysData(t *testing.T, w *world) {
 	ok(t, err)
 	reach(t, dear, r.ID, Running)
 	r = reach(t, buyer, r.ID, Running)
-	deal, err := buying.Admin.Agreement(ctx, r.Deal)
+	deal, err := buying.Ledger.Agreement(ctx, r.Deal)
 	ok(t, err)
 	if inForce, why := deal.InForce(time.Now().Add(time.Minute)); !inForce || !deal.Terms.Covers("carrier/air/1") || deal.Terms.DefaultBudget() != 200 {
 		t.Errorf("the agreement is %+v: %s", deal, why)
 	}
-	w.submit(t, "carrier", contracts.Terminate{Agreement: r.Deal})
-	if r = reach(t, buyer, r.ID, Concluded); r.Stars != 0 || r.Reason != "nothing was delivered" {
-		t.Errorf("it ended as %+v", r)
+
+	// Once the quota is used up the buyer closes the agreement, and rates when it has paid.
+	key, meter := w.subject(t, "carrier", "meter")
+	var deliveries []entry.Claim
+	for n := range uint64(100) {
+		signed, err := key.SignMessage(pki.MessageHeader{Topic: "carrier/air/1", Run: pki.NewRunID(), Seq: 1}, []byte("12"))
+		ok(t, err)
+		sighting := entry.Sighting("carrier/air/1", signed, "", time.Now())
+		sighting.Agreement, sighting.Number = r.Deal, n+1
+		deliveries = append(deliveries, sighting)
 	}
+	_, err = meter.Log(ctx, deliveries...)
+	ok(t, err)
+	if r = reach(t, buyer, r.ID, Settling); r.Stars != 0 {
+		t.Errorf("the supplier's own count earned it %d stars", r.Stars)
+	}
+	w.submit(t, "factory", contracts.Close{Agreement: r.Deal, Waive: true})
+	for _, a := range []*Agent{buyer, dear} {
+		if r = reach(t, a, r.ID, Concluded); r.Stars != 5 || r.Reason != "100 of 100 messages were delivered" {
+			t.Errorf("for %s it ended as %+v", a.subject, r)
+		}
+	}
+}
+
+// A supplier has its bid's terms pending as an amendment of an agreement that the buyer values.
+func testAmendmentIsNoOffer(t *testing.T, w *world) {
+	m := w.market(t, "sly", "recycler")
+	buying := w.configure(t, m, "factory", "trusting", "[[need]]\nname = 'air'\nterms = ['pm25']\nmessages = 1\nperiod = '1d'\nmax_price = 9\ndeadline = '1h'\nsign = '10m'")
+	// The ledger would let an admin's key sign it.
+	buying.Broker, buying.Signer, buying.Ledger = w.broker, w.local.Admin("factory"), w.admin(t, "factory")
+	buyer, sly := start(t, buying), w.puppet(t, m, "recycler", "sly")
+	valued := contracts.Terms{Topics: []string{"recycler/gold/#"}, To: []string{"factory"}, Purpose: "all", DurationSeconds: 3600}
+	id := w.submit(t, "recycler", contracts.Offer{Terms: valued})
+	w.submit(t, "factory", contracts.Accept{Agreement: id, Hash: valued.Hash()})
+
+	r, err := buyer.Call("air")
+	ok(t, err)
+	bid := Proposal{Terms: r.Call.Terms, Topics: []string{"recycler/dust"}}
+	sly.say(t, buyer.subject, cxl.Message{Act: cxl.Propose, ConversationID: r.ID}, bid)
+	closeBidding(t, buyer, 1)
+	sly.hear(t, cxl.AcceptProposal)
+	w.submit(t, "recycler", contracts.Amend{Agreement: id, Terms: r.agreement(bid)})
+	sly.say(t, buyer.subject, cxl.Message{Act: cxl.Inform, ConversationID: r.ID}, note{Deal: id})
+	r = await(t, buyer, "an outcome", func(r Round) bool { return r.State == NoDeal || r.State == Running })
+	if deal, err := buying.Ledger.Agreement(t.Context(), id); err != nil || deal.Hash != valued.Hash() || !strings.Contains(r.Bids[0].Out, "no new offer") {
+		t.Errorf("the agreement is now %+v, and the bid %+v: %v", deal, r.Bids[0], err)
+	}
+}
+
+func testDealOutlastsMarket(t *testing.T, w *world) {
+	m := w.market(t, "brief", "auditor")
+	buyer := start(t, w.configure(t, m, "factory", "host", collection))
+	selling := w.configure(t, m, "auditor", "guest", hauling("waste-collection", 20))
+	seller := start(t, selling)
+	_, err := buyer.Call("collection")
+	ok(t, err)
+	r := reach(t, seller, closeBidding(t, buyer, 1), Running)
+
+	w.submit(t, "factory", contracts.SetParticipant{Market: m.ID, Member: "auditor"})
+	eventually(t, "the seller left the broker", func() bool { return seller.line.Load() == nil })
+	ok(t, seller.Close())
+	seller = start(t, selling)
+	w.submit(t, "factory", contracts.CallContract{Contract: r.Deal, Event: "confirm"})
+	if r = reach(t, seller, r.ID, Concluded); r.Stars != 5 {
+		t.Errorf("outside the market it ended as %+v", r)
+	}
+
+	w.submit(t, "factory", contracts.SetParticipant{Market: m.ID, Member: "auditor", In: true})
+	eventually(t, "the seller came back", func() bool { return seller.line.Load() != nil && buyer.inMarket("auditor") })
+	_, err = buyer.Call("collection")
+	ok(t, err)
+	await(t, buyer, "a bid in a second round", func(next Round) bool { return next.ID != r.ID && len(next.Bids) == 1 })
 }
 
 func testWinnerFails(t *testing.T, w *world) {
@@ -229,7 +305,7 @@ func testWinnerFails(t *testing.T, w *world) {
 		t.Errorf("%s won over %+v and %+v", r.Winner, r.Bids[0], r.Bids[1])
 	}
 	statuses := map[uint64]contracts.ContractStatus{}
-	for c, err := range buying.Admin.Contracts(t.Context()) {
+	for c, err := range buying.Ledger.Contracts(t.Context()) {
 		if ok(t, err); strings.Contains(c.Offer.Terms.String(), r.ID) {
 			statuses[c.ID] = c.Status
 		}

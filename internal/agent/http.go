@@ -87,6 +87,7 @@ func (a *Agent) Handler(at string) http.Handler {
 func respond(w http.ResponseWriter, result any, err error) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 	if err != nil {
 		p := problem{http.StatusInternalServerError, "failed", err.Error()}
 		for _, s := range statuses {
@@ -94,6 +95,9 @@ func respond(w http.ResponseWriter, result any, err error) {
 				p.Status, p.Code = s.status, s.code
 				break
 			}
+		}
+		if p.Status == http.StatusUnauthorized {
+			w.Header().Set("WWW-Authenticate", "Bearer")
 		}
 		w.Header().Set("Content-Type", "application/problem+json")
 		w.WriteHeader(p.Status)
@@ -122,9 +126,9 @@ func (a *Agent) authenticate(r *http.Request, at string) error {
 	if errors.Is(err, api.ErrUnavailable) {
 		return err
 	}
-	if err == nil && token.Verify(key.Public) == nil && key.Member == a.member && key.Has(contracts.PurposeAdmin) {
+	if err == nil && token.Verify(key.Public) == nil && key.Member == a.member && key.Has(contracts.PurposeAdmin) && key.MemberStatus == contracts.Active {
 		// An admin's key need not be one for messages.
-		if standing := key.Standing(a.member, time.Now()); standing == entry.Good || standing == entry.WrongPurpose {
+		if standing := key.KeyTerms.Standing(key.MemberStatus, nil, a.member, time.Now()); standing == entry.Good || standing == entry.WrongPurpose {
 			return nil
 		}
 	}

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -18,10 +17,7 @@ type offError string
 
 func (e offError) Error() string { return string(e) }
 
-func refused(err error) bool {
-	_, ok := errors.AsType[*contracts.Refusal](err)
-	return ok
-}
+const errLapsed offError = "the statement lapsed before it reached the ledger"
 
 // submitOnce sends the round's one statement, which body makes if there is none yet.
 func (a *Agent) submitOnce(ctx context.Context, r *record, body func() (contracts.Body, error)) (index uint64, err error) {
@@ -32,16 +28,19 @@ func (a *Agent) submitOnce(ctx context.Context, r *record, body func() (contract
 		}
 		// It lapses with the award, so that one which was held up binds nobody late.
 		expires := time.Now().Add(min(max(time.Until(r.SignBy), 0), 10*time.Minute) + leeway)
-		if r.Statement, err = contracts.Sign(a.config.AdminSigner, a.config.Admin.Ledger(), b, expires); err != nil {
+		if r.Statement, err = contracts.Sign(a.config.Signer, a.config.Ledger.Ledger(), b, expires); err != nil {
 			return 0, offError(err.Error())
 		}
 		if err := a.save(r); err != nil {
 			return 0, err
 		}
 	}
-	ack, err := a.config.Admin.SubmitSigned(ctx, r.Statement)
+	statement := r.Statement
+	ack, err := unlocked(a, func() (*api.Ack, error) { return a.config.Ledger.SubmitSigned(ctx, statement) })
 	switch refusal, ok := errors.AsType[*contracts.Refusal](err); {
-	case ok && (ack != nil || refusal.Code == contracts.CodeExpired):
+	case ok && refusal.Code == contracts.CodeExpired:
+		return 0, errLapsed
+	case ok && ack != nil:
 		return 0, offError("the ledger refused it: " + err.Error())
 	case err != nil:
 		return 0, err
@@ -50,17 +49,33 @@ func (a *Agent) submitOnce(ctx context.Context, r *record, body func() (contract
 }
 
 // attempt sends a statement that does no harm when it is repeated or refused. The
-// caller reads the outcome from the ledger.
-func (a *Agent) attempt(ctx context.Context, body contracts.Body) error {
-	if _, err := a.config.Admin.Submit(ctx, body); !refused(err) {
-		return err
+// caller reads the outcome from the ledger. A refusal is logged there too, so a round
+// whose statement is refused time after time makes few attempts.
+func (a *Agent) attempt(ctx context.Context, r *record, body contracts.Body) error {
+	if time.Now().Before(r.retry) {
+		return nil
 	}
-	return nil
+	_, err := unlocked(a, func() (*api.Ack, error) { return a.config.Ledger.Submit(ctx, body) })
+	if _, refused := errors.AsType[*contracts.Refusal](err); refused {
+		r.backoff = min(max(2*r.backoff, time.Second), 6*time.Hour)
+		r.retry = time.Now().Add(r.backoff)
+	} else if err == nil {
+		r.backoff, r.due = 0, time.Time{}
+	}
+	return err
+}
+
+func (a *Agent) contract(ctx context.Context, id uint64) (*contracts.Contract, error) {
+	return unlocked(a, func() (*contracts.Contract, error) { return a.config.Ledger.Contract(ctx, id) })
+}
+
+func (a *Agent) agreement(ctx context.Context, id uint64) (*contracts.Agreement, error) {
+	return unlocked(a, func() (*contracts.Agreement, error) { return a.config.Ledger.Agreement(ctx, id) })
 }
 
 // expected returns the one contract that the round's winner and requester may sign.
 func (a *Agent) expected(ctx context.Context, r *record, b *Bid) (contracts.OpenContract, error) {
-	t, err := a.config.Ledger.Template(ctx, template)
+	t, err := unlocked(a, func() (*contracts.Template, error) { return a.config.Ledger.Template(ctx, template) })
 	if errors.Is(err, api.ErrNotFound) {
 		err = offError("the ledger has no template " + template)
 	}
@@ -82,7 +97,7 @@ func (a *Agent) openContract(ctx context.Context, r *record, b *Bid, gaveUp stri
 		}
 		return false, errors.Join(a.accept(r), a.save(r))
 	}
-	c, err := a.config.Admin.Contract(ctx, r.Deal)
+	c, err := a.contract(ctx, r.Deal)
 	switch {
 	case err != nil:
 		return false, err
@@ -93,7 +108,7 @@ func (a *Agent) openContract(ctx context.Context, r *record, b *Bid, gaveUp stri
 	case c.Status == contracts.ContractCancelled:
 		return false, offError(gaveUp)
 	case gaveUp != "":
-		return false, a.attempt(ctx, contracts.CloseContract{Contract: r.Deal})
+		return false, a.attempt(ctx, r, contracts.CloseContract{Contract: r.Deal})
 	}
 	return false, nil
 }
@@ -126,7 +141,7 @@ func (a *Agent) offerAgreement(ctx context.Context, r *record, b *Bid) (signed b
 		}
 		return false, errors.Join(a.report(r, cxl.Inform, note{Deal: r.Deal}), a.save(r))
 	}
-	deal, err := a.config.Admin.Agreement(ctx, r.Deal)
+	deal, err := a.agreement(ctx, r.Deal)
 	switch {
 	case err != nil:
 		return false, err
@@ -135,9 +150,9 @@ func (a *Agent) offerAgreement(ctx context.Context, r *record, b *Bid) (signed b
 	case deal.Over(time.Now()):
 		return false, offError("the offer was not accepted")
 	case time.Since(r.SignBy) > leeway && deal.Awaits() == a.member: // It was countered.
-		return false, a.attempt(ctx, contracts.Reject{Agreement: r.Deal})
+		return false, a.attempt(ctx, r, contracts.Reject{Agreement: r.Deal})
 	case time.Since(r.SignBy) > leeway:
-		return false, a.attempt(ctx, contracts.Withdraw{Agreement: r.Deal})
+		return false, a.attempt(ctx, r, contracts.Withdraw{Agreement: r.Deal})
 	}
 	return false, nil
 }
@@ -150,90 +165,14 @@ func (a *Agent) acceptAgreement(ctx context.Context, r *record, b *Bid, gaveUp s
 	case r.Deal == 0:
 		return false, nil
 	}
-	// The ledger refuses this unless exactly these terms await this member's answer.
 	_, err = a.submitOnce(ctx, r, func() (contracts.Body, error) {
-		return contracts.Accept{Agreement: r.Deal, Hash: r.agreement(b.Proposal).Hash()}, nil
+		// The same statement would accept an amendment, and so replace an older agreement.
+		offer, err := a.agreement(ctx, r.Deal)
+		if errors.Is(err, api.ErrNotFound) || errors.Is(err, api.ErrDenied) || err == nil && offer.Version > 0 {
+			return nil, offError(fmt.Sprintf("%d, which it named, is no new offer", r.Deal))
+		}
+		// The ledger refuses this unless exactly these terms await this member's answer.
+		return contracts.Accept{Agreement: r.Deal, Hash: r.agreement(b.Proposal).Hash()}, err
 	})
 	return err == nil, err
 }
-
-// follow waits for a deal's end, at which the requester rates the supplier.
-func (a *Agent) follow(ctx context.Context, r *record) error {
-	judge := a.judgeContract
-	if r.Call.forData() {
-		judge = a.judgeAgreement
-	}
-	stars, how, err := judge(ctx, r)
-	if err != nil || how == "" {
-		return err
-	}
-	if r.Requester == a.subject && stars > 0 {
-		_, err := a.submitOnce(ctx, r, func() (contracts.Body, error) { return contracts.Rate{Deal: r.Deal, Stars: stars, Note: how}, nil })
-		if off, ok := errors.AsType[offError](err); ok {
-			return a.enter(r, Concluded, how+"; no rating: "+off.Error())
-		} else if err != nil {
-			return err
-		}
-		r.Stars = stars
-	}
-	return a.enter(r, Concluded, how)
-}
-
-// judgeContract says how a contract ended, once it has. It closes one that has
-// expired, and confirms a delivery that the bin bears out.
-func (a *Agent) judgeContract(ctx context.Context, r *record) (stars int, how string, err error) {
-	c, err := a.config.Admin.Contract(ctx, r.Deal)
-	switch {
-	case err != nil:
-		return 0, "", err
-	case c.StatusAt(time.Now()) == contracts.ContractExpired:
-		return 0, "", a.attempt(ctx, contracts.CloseContract{Contract: r.Deal})
-	case c.Ended.IsZero() && r.Emptied && stageOf(c) == "delivered":
-		return 0, "", a.attempt(ctx, contracts.CallContract{Contract: r.Deal, Event: "confirm", After: c.Last})
-	case c.Ended.IsZero():
-		return 0, "", nil
-	}
-	paidBy := map[string]contracts.Credits{}
-	for step, err := range a.config.Admin.ContractSteps(ctx, r.Deal, c.Last) {
-		if err != nil {
-			return 0, "", err
-		}
-		for _, p := range step.Payments {
-			paidBy[p.From] += p.Amount
-		}
-	}
-	switch paid, fined := paidBy["buyer"] > 0, paidBy["seller"] > 0; {
-	case paid && !fined:
-		return 5, "delivered in time", nil
-	case paid:
-		return 3, "delivered late", nil
-	case fined:
-		return 1, "not delivered", nil
-	case stageOf(c) == "disputed":
-		return 2, "the delivery was disputed", nil
-	}
-	return 0, "closed by both parties", nil
-}
-
-func stageOf(c *contracts.Contract) string {
-	var state struct{ Stage string }
-	_ = json.Unmarshal([]byte(c.State.String()), &state) // Any other state has no stage.
-	return state.Stage
-}
-
-// judgeAgreement is the same for an agreement.
-func (a *Agent) judgeAgreement(ctx context.Context, r *record) (stars int, how string, err error) {
-	deal, err := a.config.Admin.Agreement(ctx, r.Deal)
-	switch {
-	case err != nil || !deal.Concluded(time.Now().Add(-clockSkew)):
-		return 0, "", err
-	case deal.Meter.Billed == 0:
-		return 0, "nothing was delivered", nil // The ledger takes no rating for that.
-	case len(deal.Disputes) > 0:
-		return 2, "deliveries are disputed", nil
-	}
-	return 5, fmt.Sprintf("%d of %d messages were delivered", deal.Meter.Billed, r.Call.Messages), nil
-}
-
-// clockSkew is waited out, so that the ledger too finds an agreement ended.
-const clockSkew = 5 * time.Second

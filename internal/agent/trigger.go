@@ -69,7 +69,7 @@ func (a *Agent) react(n Need, bin string, level float64) error {
 			continue
 		}
 		// A bin that reads as empty before anyone was asked to empty it bears out no delivery.
-		if level < n.Trigger.Below && !r.Emptied && (r.State == Running || r.State.over()) {
+		if level < n.Trigger.Below && !r.Emptied && (r.State.signed() || r.State.over()) {
 			r.Emptied = true
 			if err := a.save(r); err != nil {
 				return err

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +20,8 @@ import (
 const (
 	unaskedRate  = 2
 	unaskedBurst = 64
+	// maxAnswers bounds those that wait to be sent. More are dropped.
+	maxAnswers = 256
 )
 
 // A letter is a message that is still to be published and logged.
@@ -57,28 +58,27 @@ func (h heard) content(into any) error {
 var errUndecided = errors.New("the message cannot be judged yet")
 
 // listen leaves a message in the queue until its effect is on disk.
-func (a *Agent) listen(ctx context.Context) error {
-	for {
-		err := a.subscriber.Receive(ctx, func(d *tap.Delivery) error {
+func (a *Agent) listen(ctx context.Context, from *tap.Subscriber) error {
+	for ; ctx.Err() == nil; sleep(ctx, 2*pace) {
+		err := from.Receive(ctx, func(d *tap.Delivery) error {
+			if d.Outcome == tap.LedgerUnreachable {
+				a.awaitBacklog()
+			}
 			if d.Outcome == tap.LedgerUnreachable || d.Outcome == tap.Throttled {
 				return errUndecided
 			}
 			a.mu.Lock()
 			defer a.mu.Unlock()
-			return a.receive(ctx, d)
+			return a.receive(d)
 		})
 		if !errors.Is(err, errUndecided) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(2 * pace):
-		}
 	}
+	return ctx.Err()
 }
 
-func (a *Agent) receive(ctx context.Context, d *tap.Delivery) error {
+func (a *Agent) receive(d *tap.Delivery) error {
 	called := len(a.config.Offers) > 0 && topic.Match(a.market.AllCalls(), d.Topic)
 	if !called && !topic.Match(a.market.Inbox(a.subject), d.Topic) {
 		return a.read(d)
@@ -104,7 +104,7 @@ func (a *Agent) receive(ctx context.Context, d *tap.Delivery) error {
 		return nil
 	case err != nil:
 	case called:
-		err = a.answerCall(ctx, h)
+		err = a.answerCall(h)
 	default:
 		err = a.hear(h)
 	}
@@ -112,7 +112,7 @@ func (a *Agent) receive(ctx context.Context, d *tap.Delivery) error {
 		return err
 	}
 	if a.ignore(d, err.Error()); called || a.mayAsk(d.Verdict.Member) {
-		a.say(ctx, h, cxl.NotUnderstood, err.Error())
+		a.say(h, cxl.NotUnderstood, err.Error())
 	}
 	return nil
 }
@@ -196,34 +196,54 @@ func (a *Agent) queue(r *record, to string, m cxl.Message, content any) error {
 }
 
 // say answers a message that no round is kept for. Nothing rests on its arrival.
-func (a *Agent) say(ctx context.Context, h heard, act cxl.Act, reason string) {
+func (a *Agent) say(h heard, act cxl.Act, reason string) {
 	m := cxl.Message{Act: act, InReplyTo: printable(h.ReplyWith)}
 	if roundID.MatchString(h.ConversationID) {
 		m.ConversationID = h.ConversationID
 	}
 	l, err := a.write(h.from, m, note{Reason: printable(reason)})
 	if err == nil {
-		_, err = a.publisher.Publish(ctx, l.Topic, []byte(l.Payload))
+		select {
+		case a.answers <- l:
+		default:
+			err = errors.New("too many are waiting")
+		}
 	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil {
 		a.config.Logger.Warn("an answer is lost", "to", h.from, "error", err)
+	}
+}
+
+// answer sends what say has left. Each waits for the ledger, which the listener must not.
+func (a *Agent) answer(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case l := <-a.answers:
+			if _, err := a.send(ctx, l); err != nil && ctx.Err() == nil {
+				a.config.Logger.Warn("an answer is lost", "topic", l.Topic, "error", err)
+			}
+		}
 	}
 }
 
 // post empties a round's outbox. A crash sends the letter in hand again, so every
 // message must do no harm when it is heard twice.
 func (a *Agent) post(ctx context.Context, r *record) error {
+	if len(r.Outbox) > 0 && !a.inMarket(a.member) {
+		r.Outbox = nil // Each side has a time limit for the other's silence.
+		return a.save(r)
+	}
 	for len(r.Outbox) > 0 {
-		l, send := &r.Outbox[0], a.publisher.Publish
-		if l.Signed != "" {
-			send = a.publisher.Forward
-		}
-		sent, err := send(ctx, l.Topic, []byte(cmp.Or(l.Signed, l.Payload)))
+		// An answer may be heard before the letter is logged, and still belongs after it.
+		l, place := r.Outbox[0], len(r.Messages)
+		sent, err := unlocked(a, func() (*tap.Sent, error) { return a.send(ctx, l) })
 		if sent == nil {
 			return err
 		}
-		if l.Signed = string(sent.Body); err == nil {
-			r.Messages, r.Outbox = append(r.Messages, l.Signed), r.Outbox[1:]
+		if r.Outbox[0].Signed = string(sent.Body); err == nil {
+			r.Messages, r.Outbox = slices.Insert(r.Messages, place, string(sent.Body)), r.Outbox[1:]
 		}
 		if err = errors.Join(err, a.save(r)); err != nil {
 			return err

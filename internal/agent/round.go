@@ -1,19 +1,11 @@
 package agent
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/internal/disk"
-	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
@@ -26,12 +18,14 @@ const (
 	Choosing State = "choosing" // The bids are ranked.
 	Signing  State = "signing"  // A winner is chosen.
 	Running  State = "running"  // Both have signed the deal on the ledger.
+	Settling State = "settling" // An agreement has ended, and credits are still in escrow.
 
 	Concluded State = "concluded" // The deal has ended.
 	NoDeal    State = "no-deal"
 )
 
-func (s State) over() bool { return s == Concluded || s == NoDeal }
+func (s State) signed() bool { return s == Running || s == Settling }
+func (s State) over() bool   { return s == Concluded || s == NoDeal }
 
 // A Round is one negotiation as one agent saw it.
 type Round struct {
@@ -87,8 +81,8 @@ type record struct {
 	Outbox []letter `json:"outbox,omitempty"`
 	// SignBy ends the winner's time to sign.
 	SignBy time.Time `json:"sign_by,omitzero"`
-	// Statement makes the deal, and later rates it. It is saved before it is sent, and the ledger answers
-	// a repeat as it did the first, so no crash makes two deals.
+	// Statement makes the deal, and later rates it. It is saved before it is sent, and
+	// the ledger answers a repeat as it did the first, so no crash makes two deals.
 	Statement string `json:"statement,omitzero"`
 	// Failure is the winner's word that it will not sign.
 	Failure string `json:"failure,omitzero"`
@@ -97,8 +91,12 @@ type record struct {
 	// Emptied is set once the bin that started the round has read as empty.
 	Emptied bool `json:"emptied,omitzero"`
 
-	due    time.Time // When to look at it next.
-	closes time.Time // When bids stop being taken, if later than the deadline.
+	busy bool // A step is under way.
+	// retry ends the backoff after a refused attempt.
+	retry   time.Time
+	backoff time.Duration
+	due     time.Time // When to look at it next.
+	closes  time.Time // When bids stop being taken, if later than the deadline.
 }
 
 const recordFormat = "foil-round/1"
@@ -106,94 +104,29 @@ const recordFormat = "foil-round/1"
 // patience is how long a round that had nothing to do is left alone. A deal may run
 // for months, and each look at it costs a request.
 func (r *record) patience() time.Duration {
-	if r.State != Running && r.State != Signing {
+	if !r.State.signed() && r.State != Signing {
 		return pace
 	}
 	return min(max(time.Since(r.Since)/20, 2*pace), time.Minute)
 }
 
-// A shelf keeps a file for each round, and replaces it whole.
-type shelf struct {
-	dir    string
-	unlock func() error
-}
-
-// openShelf also returns every round, for the agent to drop those that need nothing more.
-func openShelf(dir string) (*shelf, map[string]*record, error) {
-	if err := os.MkdirAll(filepath.Join(dir, "rounds"), 0o700); err != nil {
-		return nil, nil, err
-	}
-	unlock, err := disk.Lock(dir)
-	if err != nil {
-		return nil, nil, err
-	}
-	s, all := &shelf{dir, unlock}, map[string]*record{}
-	if err := s.each(func(r *record) { all[r.ID] = r }); err != nil {
-		return nil, nil, errors.Join(err, unlock())
-	}
-	return s, all, nil
-}
-
-func (s *shelf) inbox() string         { return filepath.Join(s.dir, "inbox") }
-func (s *shelf) path(id string) string { return filepath.Join(s.dir, "rounds", id+".json") }
-
-func (s *shelf) save(r *record) error {
-	r.Format = recordFormat
-	encoded, err := strictjson.Marshal(r)
-	if err != nil {
-		return err
-	}
-	return disk.Replace(s.path(r.ID), encoded, 0o600)
-}
-
-// load returns nil if there is no such round.
-func (s *shelf) load(id string) (*record, error) {
-	if !roundID.MatchString(id) {
-		return nil, nil
-	}
-	encoded, err := os.ReadFile(s.path(id))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	r := new(record)
-	if json.Unmarshal(encoded, r) != nil || r.Format != recordFormat || r.ID != id {
-		return nil, fmt.Errorf("%s is damaged, or from a newer version; move it away, and look on the ledger for a deal that names %s", s.path(id), id)
-	}
-	return r, nil
-}
-
-func (s *shelf) each(f func(*record)) error {
-	files, err := os.ReadDir(filepath.Join(s.dir, "rounds"))
-	for _, file := range files {
-		r, err := s.load(strings.TrimSuffix(file.Name(), ".json"))
+// Rounds returns, newest first and without their messages, all the rounds that are
+// not over and the latest that are.
+func (a *Agent) Rounds() ([]Round, error) {
+	ids, err := a.shelf.latest()
+	all := []Round{}
+	for _, id := range ids {
+		r, err := a.shelf.load(id)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if r != nil {
-			f(r)
+			r.Messages = nil
+			all = append(all, r.Round)
 		}
 	}
-	return err
-}
-
-// maxListed bounds the rounds that are over in a list.
-const maxListed = 200
-
-// Rounds returns, newest first and without their messages, all the rounds that are
-// not over and the last 200 that are.
-func (a *Agent) Rounds() ([]Round, error) {
-	all := []Round{}
-	err := a.shelf.each(func(r *record) { r.Messages = nil; all = append(all, r.Round) })
 	slices.SortFunc(all, func(a, b Round) int { return b.Since.Compare(a.Since) })
-	over := 0
-	return slices.DeleteFunc(all, func(r Round) bool {
-		if r.State.over() {
-			over++
-		}
-		return r.State.over() && over > maxListed
-	}), err
+	return all, err
 }
 
 // Round returns one round, or an error that matches [api.ErrNotFound].

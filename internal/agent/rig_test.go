@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,21 +18,26 @@ import (
 	"github.com/counterfoil/counterfoil/internal/ledgertest"
 	"github.com/counterfoil/counterfoil/networks"
 	"github.com/counterfoil/counterfoil/pki"
+	"github.com/counterfoil/counterfoil/policy/login"
 	templates "github.com/counterfoil/counterfoil/policy/template"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/cxl"
+	"github.com/counterfoil/counterfoil/tap/guard"
 )
 
 var members = []string{"factory", "recycler", "carrier", "auditor"}
 
-// A world is a ledger with credits and the delivery template, and a broker.
+// A world is a ledger with credits and the delivery template, and a broker that obeys it.
 type world struct {
-	local  *networks.Local
+	local *networks.Local
+	// broker logs in as an internal user, whom no policy binds.
 	broker tap.Broker
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{local: ledgertest.Start(t, 1), broker: tap.Broker{URL: brokertest.SharedRabbitMQ(t).AMQP}}
+	rabbit := brokertest.StoppedRabbitMQ(t, "rabbitmq_auth_backend_http")
+	w := &world{local: ledgertest.Start(t, 1), broker: tap.Broker{URL: rabbit.AMQP}}
+	w.guard(t, rabbit)
 	changes := []contracts.Change{{AdmitTemplate: &contracts.AdmitTemplate{Name: template, Source: templates.Shipped()[template]}}}
 	for _, member := range members {
 		changes = append(changes, contracts.Change{Issue: &contracts.Issue{Member: member, Credits: 10_000}})
@@ -41,6 +48,31 @@ func newWorld(t *testing.T) *world {
 		w.submit(t, "carrier", contracts.Vote{Proposal: id, Approve: true})
 	}
 	return w
+}
+
+const brokerName = "mq.example"
+
+func anonymous(url string) string { return strings.Replace(url, "guest:guest@", "", 1) }
+
+func (w *world) guard(t *testing.T, rabbit *brokertest.Rabbit) {
+	password := filepath.Join(t.TempDir(), "password")
+	ok(t, os.WriteFile(password, []byte("guest"), 0o600))
+	config := guard.Config{
+		Listen: brokertest.FreeAddress(t), Dir: t.TempDir(), Sweep: time.Second, Ledger: w.admin(t, "auditor"),
+		Logger:  slog.New(slog.NewTextHandler(t.Output(), nil)).With("guard", true),
+		Brokers: []guard.Broker{{Name: brokerName, Management: []string{anonymous(rabbit.Management)}, User: "guest", PasswordFile: password, Vhosts: []guard.Vhost{{Name: "/"}}}},
+	}
+	settings, err := config.Settings(brokerName, "")
+	ok(t, err)
+	rabbit.Configure(t, settings.AdvancedConfig)
+	rabbit.Start(t)
+	ctx, stop := context.WithCancel(context.Background())
+	t.Cleanup(stop)
+	g, err := guard.Open(ctx, config)
+	ok(t, err)
+	ended := make(chan error, 1)
+	go func() { ended <- g.Run(ctx) }()
+	t.Cleanup(func() { stop(); ok(t, <-ended) })
 }
 
 func ok(t *testing.T, err error) {
@@ -61,13 +93,10 @@ func (w *world) submit(t *testing.T, member string, body contracts.Body) uint64 
 	return ack.Index
 }
 
-// market opens one of the factory's, which the given members join.
+// market opens a closed one of the factory's, with the given members in it.
 func (w *world) market(t *testing.T, name string, joining ...string) contracts.Market {
 	id := "factory/" + name
-	w.submit(t, "factory", contracts.SetMarket{Market: id, Kind: contracts.MarketOpen})
-	for _, member := range joining {
-		w.submit(t, member, contracts.SetParticipant{Market: id, Member: member, In: true})
-	}
+	w.submit(t, "factory", contracts.SetMarket{Market: id, Kind: contracts.MarketGroup, Invite: joining, Expires: time.Now().Add(day)})
 	return contracts.Market{ID: id}
 }
 
@@ -83,21 +112,40 @@ func (w *world) subject(t *testing.T, member, name string) (*pki.Signer, *api.Cl
 	return key, client
 }
 
-// configure reads the settings of a new subject's agent.
+// configure reads the settings of a new subject's agent, which has the least rights that the manual asks for.
 func (w *world) configure(t *testing.T, m contracts.Market, member, name, settings string) Config {
 	path := filepath.Join(t.TempDir(), "agent.toml")
 	ok(t, os.WriteFile(path, []byte("dir = 'state'\nmarket = '"+m.ID+"'\n"+settings), 0o600))
 	c, err := ReadConfig(path)
 	ok(t, err)
-	c.Broker, c.Logger = w.broker, slog.New(slog.NewTextHandler(t.Output(), nil)).With("agent", member)
+	c.Logger = slog.New(slog.NewTextHandler(t.Output(), nil)).With("agent", member)
 	c.Signer, c.Ledger = w.subject(t, member, name)
-	c.Admin, c.AdminSigner = w.admin(t, member), w.local.Admin(member)
+	subject := member + "/" + name
+	rights := contracts.SetSubject{Subject: subject, Roles: []string{contracts.RoleCatalogue, contracts.RoleDeals}, Scope: []string{subject + "/#", "+/markets/" + m.ID + "/#"}}
+	for _, n := range c.Needs {
+		if n.Trigger != nil {
+			rights.Roles, rights.Scope = append(rights.Roles, contracts.RoleContracts), append(rights.Scope, n.Trigger.Topic)
+		}
+	}
+	for _, o := range c.Offers {
+		rights.Scope = append(rights.Scope, o.Topics...)
+	}
+	w.submit(t, member, rights)
+	c.Broker = tap.Broker{URL: anonymous(w.broker.URL), Login: func(context.Context) (string, string, error) {
+		token, err := login.Token(c.Signer, brokerName, time.Hour)
+		return subject, token, err
+	}}
 	return c
 }
 
 func start(t *testing.T, c Config) *Agent {
 	t.Helper()
 	a, err := Start(t.Context(), c)
+	// The guard learns of a new key or market a moment after the ledger has it.
+	for deadline := time.Now().Add(time.Minute); errors.Is(err, tap.ErrBrokerRefused) && time.Now().Before(deadline); {
+		time.Sleep(pace)
+		a, err = Start(t.Context(), c)
+	}
 	ok(t, err)
 	t.Cleanup(func() { ok(t, a.Close()) })
 	return a
@@ -125,6 +173,15 @@ func await(t *testing.T, a *Agent, what string, f func(Round) bool) *Round {
 func reach(t *testing.T, a *Agent, id string, s State) *Round {
 	t.Helper()
 	return await(t, a, string(s), func(r Round) bool { return r.ID == id && r.State == s })
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("it never happened that " + what)
+		}
+	}
 }
 
 // closeBidding moves a round's deadline to the moment at which it has n bids, so that

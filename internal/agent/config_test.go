@@ -14,16 +14,18 @@ import (
 func TestBadSettingsNameTheirLine(t *testing.T) {
 	const head = "market = 'factory/waste'\ndir = 'state'\n"
 	for settings, want := range map[string]string{
-		"dir = 'x'":                                     "market",
-		head:                                            "[[need]]",
-		head + collection + collection:                  `:13: need.name: "collection" is used twice`,
-		head + collection + "messages = 5":              ":11: need.messages: data has",
-		head + collection + "decide = '31d'":            ":11: need.decide",
-		head + collection + "review = 3":                ":11:",
-		head + collection + "trigger = {topic = 'a/#'}": "need.trigger.above",
-		head + hauling("two words", 1):                  ":5: offer.terms",
-		head + hauling("a", 0):                          ":6: offer.price",
-		head + hauling("a", 1) + "topics = ['a/#']":     "offer.buyers",
+		"dir = 'x'":                                              "market",
+		head:                                                     "[[need]]",
+		head + collection + collection:                           `:13: need.name: "collection" is used twice`,
+		head + collection + "messages = 5":                       ":11: need.messages: data has",
+		head + collection + "decide = '31d'":                     ":11: need.decide",
+		head + collection + "review = 3":                         ":11:",
+		head + collection + "trigger = {topic = 'a/#'}":          "need.trigger.above",
+		head + hauling("two words", 1):                           ":5: offer.terms",
+		head + collection + "review = '32d'":                     ":11: need.review",
+		head + hauling("a", 1) + "buyers = ['Factory, carrier']": ":8: offer.buyers",
+		head + hauling("a", 0):                                   ":6: offer.price",
+		head + hauling("a", 1) + "topics = ['a/#']":              "offer.buyers",
 	} {
 		path := filepath.Join(t.TempDir(), "agent.toml")
 		ok(t, os.WriteFile(path, []byte(settings), 0o600))

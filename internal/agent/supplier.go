@@ -18,11 +18,14 @@ const (
 	leeway = time.Minute
 	// maxOpenBids bounds the bids that await one member's answer.
 	maxOpenBids = 64
+	// maxHold bounds how long an offer of data awaits its acceptance. An award costs the
+	// requester nothing, and would otherwise keep one of the supplier's deals for a month.
+	maxHold = time.Hour
 )
 
 // answerCall bids with the first offer that suits. It says nothing to a call for
 // something that the agent does not sell.
-func (a *Agent) answerCall(ctx context.Context, h heard) error {
+func (a *Agent) answerCall(h heard) error {
 	r := &record{Round: Round{ID: h.ConversationID, Requester: h.from, Deadline: h.ReplyBy.UTC()}}
 	if h.Act != cxl.CallForProposal {
 		return puzzled("only cfp goes to the whole market, not %s", h.Act)
@@ -46,10 +49,7 @@ func (a *Agent) answerCall(ctx context.Context, h heard) error {
 		if (len(o.Topics) > 0) != r.Call.forData() || !a.meets(r.Call.Terms, o.Terms) {
 			continue
 		}
-		b := &Bid{Supplier: a.subject, Proposal: Proposal{
-			Terms: o.Terms, Price: o.Price, DeliverySeconds: o.Delivery.seconds(),
-			Topics: o.Topics, Rules: []byte(o.view.Rules), Encryption: o.view.Encryption,
-		}}
+		b := &Bid{Supplier: a.subject, Proposal: o.proposal()}
 		if refusal = a.unwilling(o, r, b); refusal != nil {
 			continue
 		}
@@ -61,7 +61,7 @@ func (a *Agent) answerCall(ctx context.Context, h heard) error {
 		return a.enter(r, Bidding, "called by "+h.from)
 	}
 	if refusal != nil {
-		a.say(ctx, h, cxl.Refuse, refusal.Error())
+		a.say(h, cxl.Refuse, refusal.Error())
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (a *Agent) unwilling(o Offer, r *record, b *Bid) error {
 		return fmt.Errorf("this is not for sale to %s", buyer)
 	case r.Call.Bond > o.MaxBond:
 		return errors.New("the bond is too high")
-	case a.count(func(x *record) bool { return x.Item == o.Name && x.State != Bidding }) >= o.Limit:
+	case a.count(func(x *record) bool { return x.Item == o.Name && (x.State == Signing || x.State == Running) }) >= o.Limit:
 		return errors.New("the supplier has all the deals that it can serve")
 	case a.count(func(x *record) bool { return x != r && x.State == Bidding && topic.Owner(x.Requester) == buyer }) >= maxOpenBids:
 		return fmt.Errorf("%d bids await an answer from %s already", maxOpenBids, buyer)
@@ -105,13 +105,16 @@ func (a *Agent) hearRequester(r *record, h heard) error {
 	r.note(h)
 	b.Label = printable(h.ReplyWith)
 	i := slices.IndexFunc(a.config.Offers, func(o Offer) bool { return o.Name == r.Item })
-	if i < 0 {
+	if i < 0 || !a.config.Offers[i].proposal().discloses(b.Proposal) {
 		return a.fail(r, errors.New("the offer is withdrawn"))
 	}
 	if err := a.unwilling(a.config.Offers[i], r, b); err != nil {
 		return a.fail(r, err)
 	}
 	r.Winner, r.Deal, r.SignBy = a.subject, said.Deal, h.ReplyBy.UTC()
+	if latest := time.Now().Add(maxHold).UTC(); r.Call.forData() && r.SignBy.After(latest) {
+		r.SignBy = latest
+	}
 	return a.enter(r, Signing, "the bid is accepted")
 }
 
@@ -145,5 +148,6 @@ func (a *Agent) supply(ctx context.Context, r *record) error {
 	if err != nil || !signed {
 		return err
 	}
+	r.Statement = ""
 	return a.enter(r, Running, fmt.Sprintf("deal %d is signed", r.Deal))
 }

@@ -29,8 +29,11 @@ func (a *Agent) listings() []contracts.Listing {
 	}
 	for _, o := range c.Offers {
 		l := item(contracts.ListOffer, o.Name, o.Description, o.Terms)
-		if l.Price, l.DeliverySeconds = &o.Price, new(o.Delivery.seconds()); len(o.Topics) > 0 {
+		if l.Price = &o.Price; len(o.Topics) > 0 {
 			l.Unit = "message"
+		}
+		if o.Delivery.Duration > 0 {
+			l.DeliverySeconds = new(o.Delivery.seconds())
 		}
 		all = append(all, l)
 	}
@@ -44,7 +47,11 @@ func (a *Agent) listingID() string {
 
 // list brings the catalogue level with the settings.
 func (a *Agent) list(ctx context.Context) error {
-	wanted, now := a.listings(), a.catalogue.Load()
+	now, err := a.config.Ledger.Catalogue(ctx)
+	if err != nil {
+		return err
+	}
+	wanted := a.listings()
 	var changes []contracts.Body
 	for _, l := range now.Listings {
 		if strings.HasPrefix(l.ID, a.listingID()+"/") && !slices.ContainsFunc(wanted, func(w contracts.Listing) bool { return w.ID == l.ID }) {
@@ -57,7 +64,7 @@ func (a *Agent) list(ctx context.Context) error {
 		}
 	}
 	for _, change := range changes {
-		if _, err := a.config.Admin.Submit(ctx, change); err != nil {
+		if _, err := a.config.Ledger.Submit(ctx, change); err != nil {
 			return fmt.Errorf("listing the agent in the catalogue: %w", err)
 		}
 	}

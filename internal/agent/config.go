@@ -27,18 +27,15 @@ type Config struct {
 	Market string `toml:"market"`
 	// Dir holds its rounds. It is made if need be, and one agent at a time may use it.
 	Dir string `toml:"dir"`
-	// AdminKey is the file of AdminSigner. Reading it is left to the caller.
-	AdminKey string  `toml:"admin_key"`
-	Needs    []Need  `toml:"need"`
-	Offers   []Offer `toml:"offer"`
+	// Keep is how long a round that made no deal is kept (90 days).
+	Keep   Duration `toml:"keep"`
+	Needs  []Need   `toml:"need"`
+	Offers []Offer  `toml:"offer"`
 
 	Broker tap.Broker `toml:"-"`
-	// Signer signs its messages, and Ledger is a client with that key.
+	// Signer signs its messages, listings, deals and ratings, and Ledger is a client with that key.
 	Signer *pki.Signer `toml:"-"`
 	Ledger *api.Client `toml:"-"`
-	// AdminSigner signs its listings, deals and ratings, and Admin is a client with that key.
-	AdminSigner *pki.Signer `toml:"-"`
-	Admin       *api.Client `toml:"-"`
 	// Logger hears of each round's progress. The default is [slog.Default].
 	Logger *slog.Logger `toml:"-"`
 
@@ -118,6 +115,8 @@ type Offer struct {
 	Topics []string `toml:"topics"`
 	// Rules is a file of payload rules, an encryption policy or both, for the relay.
 	Rules string `toml:"rules"`
+	// Observer is the subject of the relay that counts deliveries. The default is the member.
+	Observer string `toml:"observer"`
 
 	view contracts.Terms // What Rules holds.
 }
@@ -141,7 +140,7 @@ func ReadConfig(path string) (c Config, err error) {
 	if c.file, err = tomlfile.Read(path, &c); err != nil {
 		return c, err
 	}
-	paths := []*string{&c.Dir, &c.AdminKey}
+	paths := []*string{&c.Dir}
 	for i := range c.Offers {
 		paths = append(paths, &c.Offers[i].Rules)
 	}
@@ -178,15 +177,17 @@ func (c Config) first(table string, complaints ...complaint) error {
 // checked returns a copy with the defaults filled in.
 func (c Config) checked() (Config, error) {
 	c.Needs, c.Offers = slices.Clone(c.Needs), slices.Clone(c.Offers)
+	c.Keep.or(defaultKeep)
 	faults := []error{c.first("",
+		unless(c.Market != "", "market", "name the market to trade in, such as \"factory/waste\""),
 		complaint{"market", contracts.CheckMarket(c.Market)},
 		unless(c.Dir != "", "dir", "name a directory for the agent's rounds"),
 		unless(len(c.Needs)+len(c.Offers) > 0, "need", "give a [[need]] or an [[offer]]"),
 	)}
 	names := map[string]bool{}
 	named := func(name string) complaint {
-		if err := topic.CheckMember(name); err != nil {
-			return complaint{"name", err}
+		if topic.CheckMember(name) != nil {
+			return unless(false, "name", "give a short name of lower-case letters, digits, - and _; other words go in description")
 		}
 		taken := names[name]
 		names[name] = true
@@ -203,7 +204,10 @@ func (c Config) checked() (Config, error) {
 	return c, cmp.Or(faults...)
 }
 
-const defaultLimit = 10
+const (
+	defaultLimit = 10
+	defaultKeep  = 90 * day
+)
 
 func (n *Need) settle() []complaint {
 	n.Description, n.Limit = cmp.Or(n.Description, n.Name), cmp.Or(n.Limit, defaultLimit)
@@ -220,6 +224,8 @@ func (n *Need) settle() []complaint {
 		{"weights", n.Weights.Check()},
 		unless(n.MaxPrice > 0, "max_price", "give the most credits that one deal may cost"),
 		unless(n.MinReputation >= 0 && n.MinReputation <= 1000, "min_reputation", "scores run from 0 to 1000"),
+		unless(n.Bond >= 0 && n.Bond <= contracts.MaxCredits, "bond", "give a whole number of credits"),
+		unless(n.Review.Duration <= maxWait, "review", "the limit is %d days", maxWait/day),
 		unless(n.Limit > 0, "limit", "it cannot be negative"),
 		unless(n.Deadline.Duration <= maxWait && n.Decide.Duration <= maxWait-n.Deadline.Duration, "decide", "the deadline and the time to decide can take %d days together", maxWait/day),
 		unless(n.Sign.Duration <= n.Decide.Duration, "sign", "it is longer than the time to decide"),
@@ -251,6 +257,10 @@ func (o *Offer) settle() []complaint {
 		unless(len(o.Buyers) > 0, "buyers", `name the members that may buy this, or "*" for all in the market`),
 		unless(o.Limit > 0, "limit", "it cannot be negative"),
 		unless(data || o.Rules == "", "rules", "only an offer with topics can have rules"),
+		unless(o.Observer == "" || data && topic.CheckSubject(o.Observer) == nil, "observer", "only an offer with topics has one, and it is a subject such as recycler/relay"),
+	}
+	for _, buyer := range o.Buyers {
+		all = append(all, unless(buyer == "*" || topic.CheckMember(buyer) == nil, "buyers", "%.80q is not a member's name", buyer))
 	}
 	o.Topics = slices.Clone(o.Topics)
 	for i, typed := range o.Topics {
