@@ -14,14 +14,14 @@ import (
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 )
 
-// Role lets a subject sign hops for its member, as an admin key also may.
-const Role = "link"
+// role lets a subject sign hops for its member, as an admin key also may.
+const role = "link"
 
 // Config describes a Link. Dir, Ledger, Signer, Home and Peers are required.
 type Config struct {
 	// Dir remembers what has arrived, so that nothing is taken in twice.
 	Dir string
-	// Ledger and Signer act as one subject, which has the [Role].
+	// Ledger and Signer act as one subject, an admin or one with the role "link".
 	Ledger *api.Client
 	Signer *pki.Signer
 	// Home is the member's own AMQP broker. It holds the mailboxes, and what arrives is
@@ -46,6 +46,7 @@ type Config struct {
 type Peer struct {
 	Member string
 	// Broker, if it has a URL, is the peer's Home, where this Link collects its mail.
+	// It has no Exchange, since no mail passes through one that carries topics.
 	Broker tap.Broker
 	// Push also takes the peer's mail to its Broker, for a peer that cannot reach Home.
 	Push bool
@@ -63,6 +64,8 @@ const (
 	maxBody, maxSignature = 8 << 20, 16 << 10
 	// A batch of messages costs one wait for the broker.
 	batchMessages, batchBytes = link.MaxParcels, 4 << 20
+	// maxRejections is how often in a row a mailbox may turn mail away before it counts as full.
+	maxRejections = 6
 )
 
 // A PeerError is a fault in the Peer at an index.
@@ -72,6 +75,8 @@ type PeerError struct {
 }
 
 func (e *PeerError) Error() string { return fmt.Sprintf("peer %d: %v", e.Index+1, e.Err) }
+
+func (e *PeerError) Unwrap() error { return e.Err }
 
 // Validate says what is wrong with the brokers and peers, without using the network.
 func (c Config) Validate() error {
@@ -87,7 +92,11 @@ func (c Config) Validate() error {
 	if err != nil {
 		return fmt.Errorf("the home broker: %w", err)
 	}
-	if _, err := c.place(c.source()); err != nil {
+	source, err := c.place(c.source())
+	if err == nil && source.Same(home) && c.Source.Prefix != "" {
+		err = errors.New("under a prefix, all that arrives at home would count as your own and be sent on; give your devices another vhost or exchange")
+	}
+	if err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
 	for i := range c.Peers {
@@ -113,9 +122,11 @@ func (c Config) checkPeer(i int, home link.Place) error {
 		return errors.New("push needs the peer's broker, and does not go with via")
 	case p.Broker.URL == "":
 		return nil
+	case p.Broker.Exchange != "":
+		return errors.New("a peer needs no exchange, as mailboxes have names of their own")
 	}
 	theirs, err := c.postOffice(p.Broker)
-	if err == nil && theirs.Same(home) {
+	if theirs.Exchange = home.Exchange; err == nil && theirs.Same(home) {
 		err = errors.New("the peer's broker is the home broker; leave its URL out")
 	}
 	return err
@@ -164,14 +175,15 @@ func (c Config) postOffice(b tap.Broker) (link.Place, error) {
 	return p, err
 }
 
-// A member's mailbox has one name on every broker. It lies in that member's
-// namespace, so a guard lets it, and nobody else, collect.
-func mailTopic(member string) string { return member + "/link" }
+// mailQueue is the name of a member's mailbox on every broker and, on its own, of the
+// exchange that others push to. It lies in that member's namespace, so a guard lets it,
+// and nobody else, collect. Mail has no topic: an agreement on all of the member's
+// topics would then give a third party what was sent to it.
 func mailQueue(member string) string { return member + ".link" }
 
 // reserved reports whether a topic holds what its owner was given by others, and so is
 // not its owner's to pass on.
 func reserved(t string) bool {
 	_, _, _, delivery := topic.SplitDelivery(t)
-	return delivery || t == mailTopic(topic.Owner(t))
+	return delivery
 }

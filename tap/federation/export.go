@@ -15,7 +15,15 @@ import (
 
 // export posts each of the member's own messages, once, to each peer that is to have it.
 func (l *Link) export(ctx context.Context, batch []*link.Incoming) error {
-	letters, count := map[string][]*link.Outgoing{}, uint64(0)
+	letters, count, size := map[string][]*link.Outgoing{}, uint64(0), 0
+	flush := func() error {
+		if err := l.post(ctx, letters); err != nil {
+			return err
+		}
+		l.sent.Add(count)
+		letters, count, size = map[string][]*link.Outgoing{}, 0, 0
+		return nil
+	}
 	for _, in := range batch {
 		if err := l.awaitTurn(ctx); err != nil {
 			return err
@@ -43,25 +51,27 @@ func (l *Link) export(ctx context.Context, batch []*link.Incoming) error {
 				return err
 			}
 			letters[path[1]] = append(letters[path[1]], letter(path[1], stamped))
-			count++
+			// Each peer's letter is a copy, so a batch can grow by the number of peers.
+			if count, size = count+1, size+len(stamped); size > batchBytes {
+				if err := flush(); err != nil {
+					return err
+				}
+			}
 		}
 	}
-	if err := l.post(ctx, letters); err != nil {
-		return err
-	}
-	l.sent.Add(count)
-	return nil
+	return flush()
 }
 
-// returned reports whether a message is one that this member has sent out and that has
-// come back, as where two sites share a broker or something else joins theirs. Hops
-// that do not verify are a publisher's invention, and count for nothing.
+// returned reports whether a message has been through a link already, as where two sites
+// share a broker or something else joins theirs. Its topic is not compared, since a prefix
+// turns any member's into this one's. Hops that do not verify are a publisher's invention,
+// and count for nothing.
 func (l *Link) returned(in *link.Incoming) bool {
 	if in.Hops == "" {
 		return false
 	}
 	e := &envelope{signature: in.Signature, body: in.Body}
-	if e.readHops(in.Hops) != nil || e.Topic != in.Topic || l.verify(e) != nil {
+	if e.readHops(in.Hops) != nil || l.verify(e) != nil {
 		return false
 	}
 	l.refuse("the source", fmt.Errorf("a message that was sent to %s has come back", e.destination()))
@@ -107,15 +117,20 @@ func (l *Link) allows(ctx context.Context, r Route, resource string) error {
 	return nil
 }
 
-// mayRead is the policy's answer, which denies the source of a relayed agreement, less
-// the permits that rest on a count of deliveries.
-func (l *Link) mayRead(ctx context.Context, reader, resource string) error {
-	var d api.Decision
-	for range 3 { // A busy machine can make a sound policy overrun its time.
+// decide tries again after a failure: a busy machine can make a sound policy overrun its time.
+func (l *Link) decide(ctx context.Context, reader, resource string) (d api.Decision) {
+	for range 3 {
 		if d = l.facts.Decide(ctx, api.AccessRequest{Subject: reader, Action: api.ActionRead, Resource: resource}); d.Code != api.DenyError {
 			break
 		}
 	}
+	return d
+}
+
+// mayRead is the policy's answer, which denies the source of a relayed agreement, less
+// the permits that rest on a count of deliveries.
+func (l *Link) mayRead(ctx context.Context, reader, resource string) error {
+	d := l.decide(ctx, reader, resource)
 	switch {
 	case d.Code == api.DenyStale:
 		return fmt.Errorf("%w: %s", errUndecided, d.Reason)

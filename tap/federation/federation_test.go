@@ -30,7 +30,7 @@ func TestFederation(t *testing.T) {
 			}
 		}
 	}
-	r.agree("auditor", contracts.Terms{Publish: true}, mailTopic("carrier"))
+	r.agree("auditor", contracts.Terms{Publish: true, Exchanges: []string{"carrier/link"}})
 	for _, site := range sites {
 		r.list(site+"/bins", "waste", "level")
 	}
@@ -42,7 +42,7 @@ func TestFederation(t *testing.T) {
 		test func(rig)
 	}{
 		{"cycle", testCycle}, {"terms", testTerms}, {"forgery", testForgery}, {"return", testReturn},
-		{"interests", testInterests}, {"role", testRole}, {"backlog", testBacklog}, {"kill", testKill}, {"outage", testOutage},
+		{"interests", testInterests}, {"push", testPush}, {"role", testRole}, {"backlog", testBacklog}, {"kill", testKill}, {"outage", testOutage},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(r.rig(t)) })
 	}
@@ -68,7 +68,8 @@ func numbered(first, count int) (payloads []string) {
 func testCycle(r rig) {
 	const count = 30
 	inboxes, overheard := r.subscribeAll(), r.overhear("outsider", "#")
-	mail := r.overhear("factory", mailQueue("outsider"))
+	// Mail is on no topic, where a right to all of a member's own would reach it.
+	bugs := []<-chan amqp.Delivery{r.overhear("factory", "*.link.#"), r.overhear("carrier", "*.link.#")}
 	r.route("factory/bins", "outsider", "outsider has no agreement")
 	var want []string
 	for i, site := range partners {
@@ -106,14 +107,19 @@ func testCycle(r rig) {
 		}
 	}
 
-	// The first that the outsider's broker sees, or that is even left for it, follows its agreement.
+	for i, site := range []string{"factory", "carrier"} {
+		r.inject(r.channel(site), "nobody.link", []byte("first"), nil)
+		r.next(bugs[i], "first")
+	}
+
+	// The first that the outsider's broker sees follows its agreement, and its link refused none before.
 	agreement := r.agree("outsider", plain, "factory/bins/#")
 	r.route("factory/bins", "outsider", "")
 	r.await("the subscription to grow", func() bool { return slices.Contains(inboxes["outsider"].Topics(), "factory/bins/#") })
 	r.publish(r.publisher("factory", true), "factory/bins/1", "agreed")
 	r.next(overheard, "agreed")
-	if first := r.take(mail).Body; !strings.HasSuffix(string(first), "\nagreed") {
-		r.Errorf("left for the outsider: %s", first)
+	if refused := r.links["outsider"].Counts().Refused; refused != 0 {
+		r.Errorf("%d were left for the outsider", refused)
 	}
 	r.receives(inboxes["outsider"], "verified factory/bins/1 agreed")
 	r.submit("factory", contracts.Terminate{Agreement: agreement})
@@ -144,19 +150,22 @@ deny contains "it is private" if matches("factory/t/private/#")`})
 	r.route("factory/t/around", "carrier", "recycler has no agreement")
 
 	// Nothing may even be left in the mailbox, whatever the recycler's link would make of it.
-	channel, mail, arrivals := r.channel("factory"), r.overhear("factory", mailQueue("recycler")), r.overhear("recycler", "factory.t.#")
+	channel, arrivals, expected := r.channel("factory"), r.overhear("recycler", "factory.t.#"), r.links["recycler"].Counts().Refused
 	passes := func(open string, closed ...string) {
 		r.Helper()
 		for _, name := range append(closed, open) {
 			r.inject(channel, "factory.t."+name, []byte(name), nil)
 		}
-		if left := r.take(mail).Body; !strings.HasSuffix(string(left), "\n"+open) {
-			r.Fatalf("left for the recycler: %s", left)
+		if r.next(arrivals, open); r.links["recycler"].Counts().Refused != expected {
+			r.Fatalf("the recycler's link counts %+v", r.links["recycler"].Counts())
 		}
-		r.next(arrivals, open)
 	}
 	passes("half.open", "filtered", "sealed", "metered", "half.closed", "private", "around", "other", "late")
 	r.inject(channel, "factory.t.ending", make([]byte, maxBody+1), nil)
+	r.inject(channel, "factory.t.ending", make([]byte, maxBody), nil)
+	if got := len(r.take(arrivals).Body); got != maxBody {
+		r.Fatalf("%d bytes came", got)
+	}
 	passes("ending")
 
 	// Topics come and go.
@@ -170,18 +179,19 @@ deny contains "it is private" if matches("factory/t/private/#")`})
 	// What is still under way when an agreement ends is not taken in.
 	r.must(r.links["recycler"].Close())
 	r.inject(channel, "factory.t.ending", []byte("under way"), nil)
-	r.take(mail)
+	r.await("it to be left", func() bool { return r.waiting("factory", mailQueue("recycler")) == 1 })
 	r.submit("factory", contracts.Terminate{Agreement: ending})
 	r.route("factory/t/ending", "recycler", "terminated")
 	r.start("recycler")
+	expected = 1
 	passes("half.open", "ending")
 }
 
-// Whoever can publish at the recycler's can write to its mailbox.
+// Whoever can push to the recycler's mailbox can put anything there.
 func testForgery(r rig) {
-	press, forwarder, retired := r.register("factory/press"), r.register("factory/forwarder", Role), r.register("factory/retired", Role)
+	press, forwarder, retired := r.register("factory/press"), r.register("factory/forwarder", role), r.register("factory/retired", role)
 	narrow, lorry := r.register("factory/narrow"), r.register("carrier/lorry")
-	r.submit("factory", contracts.SetSubject{Subject: "factory/narrow", Roles: []string{Role}, Scope: []string{"factory/other/#"}})
+	r.submit("factory", contracts.SetSubject{Subject: "factory/narrow", Roles: []string{role}, Scope: []string{"factory/other/#"}})
 	r.submit("factory", contracts.RevokeKey{Key: retired.ID()})
 	r.await("the revocation", func() bool { key, _ := r.links["recycler"].facts.Key(retired.ID()); return key.Revoked })
 
@@ -202,7 +212,7 @@ func testForgery(r rig) {
 		sealed(r, along("factory/bins/1", "factory", "recycler", "outsider"), "not a neighbour", forwarder),
 	}
 	for _, body := range slices.Concat(forgeries, [][]byte{genuine, genuine, sealed(r, direct, "last", forwarder)}) {
-		r.inject(channel, mailQueue("recycler"), body, nil)
+		r.push(channel, "recycler", body)
 	}
 	if hops := r.next(arrivals, "genuine").Headers[broker.HopsHeader]; !strings.HasPrefix(string(genuine), fmt.Sprint(hops, "\n")) {
 		r.Errorf("it came with the hops %v", hops)
@@ -213,8 +223,8 @@ func testForgery(r rig) {
 	}
 	r.must(r.links["recycler"].Close())
 	r.start("recycler")
-	r.inject(channel, mailQueue("recycler"), genuine, nil)
-	r.inject(channel, mailQueue("recycler"), sealed(r, along("factory/bins/1", "factory", "recycler"), "after a restart", forwarder), nil)
+	r.push(channel, "recycler", genuine)
+	r.push(channel, "recycler", sealed(r, along("factory/bins/1", "factory", "recycler"), "after a restart", forwarder))
 	r.next(arrivals, "after a restart")
 }
 
@@ -224,6 +234,10 @@ func testReturn(r rig) {
 	r.inject(channel, "factory.bins.return", []byte("round"), nil)
 	hops := r.next(arrivals, "round").Headers
 	r.inject(channel, "factory.bins.return", []byte("round"), hops)
+	renamed := r.overhear("recycler", "factory.bins.renamed")
+	r.inject(channel, "factory.bins.renamed", []byte("round"), hops)
+	r.inject(channel, "factory.bins.renamed", []byte("new"), nil)
+	r.next(renamed, "new")
 
 	// A publisher's own hops are not believed, and not passed on.
 	o := order{r.admins["factory"].Ledger(), "factory/bins/return", []string{"factory", "recycler"}, pki.NewRunID(), 1}
@@ -297,6 +311,38 @@ func testInterests(r rig) {
 	}
 }
 
+// Mail that waits at its owner's for a peer's broker stays there if the agreement ends.
+func testPush(r rig) {
+	agreement := r.agree("carrier", plain, "auditor/notes/#")
+	r.list("auditor/notes", "notes")
+	r.list("carrier/notes", "notes")
+	r.route("auditor/notes", "carrier", "")
+	channel, arrivals := r.channel("auditor"), r.overhear("carrier", "auditor.notes.#", "auditor.bins.push")
+	r.inject(channel, "auditor.notes.1", []byte("in time"), nil)
+	r.next(arrivals, "in time")
+
+	r.must(r.channel("carrier").QueueUnbind(mailQueue("carrier"), "", mailQueue("carrier"), nil))
+	r.inject(channel, "auditor.notes.1", []byte("held up"), nil)
+	r.await("a push to fail", func() bool { return r.complained("auditor", "cannot deliver; trying again") })
+	refused := r.links["auditor"].Counts().Refused
+	r.submit("auditor", contracts.Terminate{Agreement: agreement})
+	r.await("it to be dropped", func() bool { return r.links["auditor"].Counts().Refused == refused+1 })
+
+	// The carrier's link mends its mailbox as it starts and, more slowly, as it runs.
+	if os.Getenv("FOIL_LONG") == "1" {
+		_, err := r.channel("carrier").QueueDelete(mailQueue("carrier"), false, false, false)
+		r.must(err)
+	} else {
+		r.must(r.links["carrier"].Close())
+		r.start("carrier")
+	}
+	before := r.links["carrier"].Counts()
+	r.inject(channel, "auditor.bins.push", []byte("later"), nil)
+	if r.next(arrivals, "later"); r.links["carrier"].Counts().Refused != before.Refused {
+		r.Error("it was pushed all the same")
+	}
+}
+
 func testRole(r rig) {
 	key := r.register("outsider/link")
 	config := topology("outsider", r.root, r.TempDir(), r.client(key), key)
@@ -304,7 +350,7 @@ func testRole(r rig) {
 	if _, err := Start(r.ctx, config); !errors.Is(err, api.ErrDenied) || !strings.Contains(err.Error(), "the role link") {
 		r.Errorf("with no role: %v", err)
 	}
-	r.submit("outsider", contracts.SetSubject{Subject: "outsider/link", Roles: []string{Role}})
+	r.submit("outsider", contracts.SetSubject{Subject: "outsider/link", Roles: []string{role}})
 	var l *Link
 	r.await("the role to count", func() bool {
 		l, _ = Start(r.ctx, config)
@@ -313,13 +359,21 @@ func testRole(r rig) {
 	r.must(l.Close())
 }
 
-// A peer that never collects holds up nobody.
+// A peer holds up nobody, whether it never collects or makes its mailbox take nothing.
 func testBacklog(r rig) {
 	config := topology("outsider", r.root, r.TempDir(), r.admins["outsider"], r.keys["outsider"])
-	config.Peers, config.Backlog, config.Logger = []Peer{{Member: "absent"}}, 10, r.logger("backlog")
+	config.Peers, config.Backlog, config.Logger = []Peer{{Member: "absent"}, {Member: "closed"}, {Member: "locked"}}, 10, r.logger("backlog")
+	_, err := r.channel("outsider").QueueDeclare(mailQueue("closed"), true, false, false, false, amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	r.must(err)
+	_, err = r.channel("outsider").QueueDeclare(mailQueue("locked"), false, false, true, false, nil)
+	r.must(err)
 	l, err := Start(r.ctx, config)
 	r.must(err)
 	defer l.Close()
+	r.must(l.post(r.ctx, map[string][]*link.Outgoing{"closed": {letter("closed", nil)}, "locked": {letter("locked", nil)}}))
+	if refused := l.Counts().Refused; refused != 2 {
+		r.Errorf("%d were given up", refused)
+	}
 	r.must(l.post(r.ctx, map[string][]*link.Outgoing{"absent": {letter("absent", []byte("first")), letter("absent", []byte("second"))}}))
 	left, err := r.channel("outsider").Consume(mailQueue("absent"), "", true, false, false, false, nil)
 	r.must(err)
@@ -350,7 +404,7 @@ func testKill(r rig) {
 		for _, site := range partners {
 			r.publish(publishers[site], site+"/bins/kill", numbered(round*burst, burst)...)
 		}
-		arrivals := r.overhear("carrier", "factory.bins.kill", "recycler.bins.kill", "auditor.bins.kill", mailQueue("factory"), mailQueue("auditor"))
+		arrivals := r.overhear("carrier", "factory.bins.kill", "recycler.bins.kill", "auditor.bins.kill")
 		kill := r.spawn("carrier")
 		for range 1 + round*burst/kills {
 			r.take(arrivals)
@@ -390,13 +444,7 @@ func testOutage(r rig) {
 	l, channel, arrivals := r.links["factory"], r.channel("factory"), r.overhear("auditor", "factory.bins.outage")
 	r.must(r.ledger.StopNode(0))
 	r.inject(channel, "factory.bins.outage", []byte("held"), nil)
-	r.await("the message to be held", func() (held bool) {
-		l.complaints.last.Range(func(key, _ any) bool {
-			held = key.([2]string)[0] == "holding messages"
-			return !held
-		})
-		return held
-	})
+	r.await("the message to be held", func() bool { return r.complained("factory", "holding messages") })
 	if sent := l.Counts().Sent; sent != 0 {
 		r.Errorf("%d were sent", sent)
 	}

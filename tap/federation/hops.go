@@ -16,7 +16,8 @@ import (
 	"github.com/counterfoil/counterfoil/tap/internal/replay"
 )
 
-// hopType is the typ of a hop, which nothing else is signed as.
+// hopType is the typ of a hop, which nothing else is signed as. It also marks version 1
+// of the envelope.
 const hopType = "foil-hop+jwt"
 
 // maxChain bounds the text of all of a message's hops.
@@ -184,8 +185,8 @@ func (l *Link) checkForwarder(id pki.KeyID) error {
 		return fmt.Errorf("key %s is not registered", id)
 	case key.Unusable != nil:
 		return key.Unusable
-	case key.Subject != topic.Owner(key.Subject) && !slices.Contains(subject.Roles, Role):
-		return fmt.Errorf("%s does not have the role %s", key.Subject, Role)
+	case key.Subject != topic.Owner(key.Subject) && !slices.Contains(subject.Roles, role):
+		return fmt.Errorf("%s does not have the role %s", key.Subject, role)
 	}
 	return nil
 }

@@ -2,7 +2,9 @@ package federation
 
 import (
 	"bytes"
+	"crypto/ed25519"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -73,7 +75,6 @@ func TestEnvelopes(t *testing.T) {
 		{along("m0/t", 2, "m0", "m1"), "more hops than its path"},
 		{along("m0/t", 2, "m0", "m1", "m0"), "through m0 twice"},
 		{along("m1/t", 1, "m0", "m2"), "topic's owner"},
-		{along("m0/link", 1, "m0", "m1"), "not one that is forwarded"},
 		{along("m0/agreements/7/m2/t", 1, "m0", "m1"), "not one that is forwarded"},
 		{along("m0/#", 1, "m0", "m1"), "not one that is forwarded"},
 		{append(slices.Clone(good), 'c'), "hop 1 was signed for something else"},
@@ -89,6 +90,28 @@ func TestEnvelopes(t *testing.T) {
 	} {
 		if _, err := parseEnvelope(c.data); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
+		}
+	}
+}
+
+// The file was written from docs/federation.md with OpenSSL, and its keys' seeds are all ones and all twos.
+func TestVersion1IsRead(t *testing.T) {
+	data, err := os.ReadFile("testdata/v1.envelope")
+	if err != nil {
+		t.Fatal(err)
+	}
+	e, err := parseEnvelope(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintf("%s %s %s %d %d %s", e.Topic, e.Path, e.Run, e.Seq, len(e.tokens), e.body)
+	if got != `factory/bins/1 [factory carrier recycler] AAECAwQFBgcICQoLDA0ODw 7 2 {"value":87}` {
+		t.Error(got)
+	}
+	for i, token := range e.tokens {
+		key, err := pki.NewSigner(ed25519.NewKeyFromSeed(bytes.Repeat([]byte{byte(i + 1)}, ed25519.SeedSize)))
+		if err != nil || token.Verify(key.Public()) != nil {
+			t.Errorf("hop %d does not verify: %v", i+1, err)
 		}
 	}
 }
@@ -159,10 +182,15 @@ func TestValidate(t *testing.T) {
 		"no via of its own":  {{Member: "m0", Via: []string{"m1"}}, {Member: "m1", Via: []string{"m0"}}},
 		"push needs":         {{Member: "m0", Push: true}},
 		"is the home broker": {{Member: "m0", Broker: home}},
+		"needs no exchange":  {{Member: "m0", Broker: tap.Broker{URL: theirs.URL, Exchange: "events"}}},
 		"must be AMQP":       {{Member: "m0", Broker: tap.Broker{URL: "mqtt://localhost"}}},
 	} {
 		if err := (Config{Dir: "d", Home: home, Peers: peers}).Validate(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+	looping := Config{Dir: "d", Home: home, Source: tap.Broker{URL: home.URL, Prefix: "factory"}, Peers: crowd[:1]}
+	if err := looping.Validate(); err == nil || !strings.Contains(err.Error(), "would count as your own") {
+		t.Errorf("home as a source with a prefix: %v", err)
 	}
 }

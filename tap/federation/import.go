@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/policy"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
@@ -67,14 +66,19 @@ func (l *Link) admit(ctx context.Context, e *envelope, grants []policy.Grant) er
 		return fmt.Errorf("%s is next on its path, and is not a peer that this link reaches directly", e.Path[len(e.hops)+1])
 	case !l.inScope(l.self.Subject, e.Topic):
 		return fmt.Errorf("its topic is outside the scope of %s", l.self.Subject)
+	case !l.hasRight(ctx, own, e.Topic, grants):
+		return fmt.Errorf("%s has no right in force to this topic of %s, %w", own, e.Path[0], errUnheard)
 	}
+	return nil
+}
+
+// hasRight reports whether a member has grounds to read a topic, though a policy may
+// narrow them to some of its subjects.
+func (l *Link) hasRight(ctx context.Context, member, onTopic string, grants []policy.Grant) bool {
 	reads := func(g policy.Grant) bool {
-		return g.InForce && g.Consumer == own && !g.Publish && !g.Relayed && matchesAny(g.Topics, e.Topic)
+		return g.InForce && g.Consumer == member && !g.Publish && !g.Relayed && matchesAny(g.Topics, onTopic)
 	}
-	if slices.ContainsFunc(grants, reads) || l.facts.Decide(ctx, api.AccessRequest{Subject: own, Action: api.ActionRead, Resource: e.Topic}).Permit {
-		return nil
-	}
-	return fmt.Errorf("%s has no right in force to this topic of %s, %w", own, e.Path[0], errUnheard)
+	return slices.ContainsFunc(grants, reads) || l.decide(ctx, member, onTopic).Permit
 }
 
 // takeIn hands envelopes on before it remembers them. A crash between the two repeats

@@ -161,11 +161,13 @@ func (l *Link) openHome() (err error) {
 		if len(p.Via) > 0 {
 			continue
 		}
-		box := &mailbox{courier: link.NewCourier(l.home, link.Mailbox{
-			Queue: mailQueue(p.Member), Pattern: mailTopic(p.Member), MaxBytes: cmp.Or(l.config.Backlog, defaultBacklog), DropOldest: true,
-		})}
+		queue := link.Mailbox{Queue: mailQueue(p.Member), Direct: true, MaxBytes: cmp.Or(l.config.Backlog, defaultBacklog), DropOldest: true}
+		if p.Member == l.self.Member {
+			queue.Inlet = queue.Queue
+		}
+		box := &mailbox{courier: link.NewCourier(l.home, queue), expendable: true}
 		l.mailboxes[p.Member], l.closers = box, append(l.closers, box.courier.Close)
-		if err := box.send(l.life); err != nil {
+		if err := box.send(l.life); err != nil && !errors.Is(err, link.ErrRejected) {
 			return fmt.Errorf("making the queue %s: %w", mailQueue(p.Member), unanswered(err))
 		}
 	}
@@ -182,15 +184,13 @@ func (l *Link) join(p Peer) {
 	if !p.Push {
 		return
 	}
-	box := &mailbox{courier: link.NewCourier(theirs, link.Mailbox{Queue: mailQueue(p.Member)})}
+	inlet := theirs
+	inlet.Exchange = mailQueue(p.Member)
+	box := &mailbox{courier: link.NewCourier(inlet, link.Mailbox{Queue: mailQueue(p.Member)})}
 	l.closers = append(l.closers, box.courier.Close)
 	l.tasks.Go(func() {
 		l.drain(l.home, p.Member, func(ctx context.Context, batch []*link.Incoming) error {
-			var messages []*link.Outgoing
-			for _, in := range batch {
-				messages = append(messages, letter(p.Member, in.Body))
-			}
-			return l.deliver(ctx, "the broker of "+p.Member, box.send, messages)
+			return l.push(ctx, p.Member, box, batch)
 		})
 	})
 }

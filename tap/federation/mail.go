@@ -3,10 +3,12 @@ package federation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/counterfoil/counterfoil/policy"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/link"
 )
@@ -15,12 +17,25 @@ import (
 type mailbox struct {
 	mu      sync.Mutex
 	courier *link.Courier
+	// expendable is set at Home, where all peers' mail waits on each mailbox. A peer can
+	// make its own anew, as one that takes nothing, and must not hold up the rest by that.
+	expendable bool
+	rejections int // In a row.
 }
+
+// errFull marks mail that is given up, like the oldest in a mailbox that is full.
+var errFull = errors.New("the mailbox keeps turning mail away; delete the queue, and the link makes it again")
 
 func (b *mailbox) send(ctx context.Context, messages ...*link.Outgoing) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.courier.Send(ctx, messages)
+	err := b.courier.Send(ctx, messages)
+	if !errors.Is(err, link.ErrRejected) {
+		b.rejections = 0
+	} else if b.rejections++; b.expendable && b.rejections >= maxRejections {
+		return errFull
+	}
+	return err
 }
 
 // letter addresses an envelope. A mailbox's routing key is the name of its queue.
@@ -40,15 +55,60 @@ func (l *Link) post(ctx context.Context, letters map[string][]*link.Outgoing) er
 	return nil
 }
 
-// deliver tries until every message is confirmed or ctx ends. It gives up only on a
-// message that the broker refuses for what it is, which would block the rest for ever.
+// push takes a peer's mail to its broker. The mail may have waited for days, so the
+// member's own goes only if the agreements still hold. Those of other owners cannot be
+// seen from here.
+func (l *Link) push(ctx context.Context, peer string, box *mailbox, batch []*link.Incoming) error {
+	messages := make([]*link.Outgoing, len(batch))
+	for i, in := range batch {
+		messages[i] = letter(peer, in.Body)
+	}
+	to, dropped := "the broker of "+peer, map[*link.Outgoing]bool{}
+	return l.deliver(ctx, to, func(ctx context.Context, messages ...*link.Outgoing) error {
+		if err := l.awaitTurn(ctx); err != nil {
+			return err
+		}
+		grants := l.facts.Grants()
+		return box.send(ctx, slices.DeleteFunc(slices.Clone(messages), func(m *link.Outgoing) bool {
+			if m.Confirmed || dropped[m] {
+				return true
+			}
+			err := l.stillDue(ctx, m.Body, grants)
+			if dropped[m] = err != nil && ctx.Err() == nil; dropped[m] {
+				l.refuse(to, err)
+			}
+			return dropped[m]
+		})...)
+	}, messages)
+}
+
+func (l *Link) stillDue(ctx context.Context, letter []byte, grants []policy.Grant) error {
+	e, err := parseEnvelope(letter)
+	if err != nil || e.Path[0] != l.self.Member {
+		return err
+	}
+	for _, member := range e.Path[1:] {
+		if !l.hasRight(ctx, member, e.Topic, grants) {
+			return fmt.Errorf("the right of %s ended while its mail was waiting", member)
+		}
+	}
+	return nil
+}
+
+// deliver tries until every message is confirmed or ctx ends. It gives up only where the
+// rest would be blocked for ever: on a message that the broker refuses for what it is, and
+// on a mailbox that takes nothing.
 func (l *Link) deliver(ctx context.Context, to string, send func(context.Context, ...*link.Outgoing) error, messages []*link.Outgoing) error {
 	for pause := (broker.Backoff{}); len(messages) > 0; {
 		switch err := send(ctx, messages...); {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case link.Unfit(err) && len(messages) == 1:
-			l.refuse(to, err)
+		case errors.Is(err, errFull), link.Unfit(err) && len(messages) == 1:
+			for _, m := range messages {
+				if !m.Confirmed {
+					l.refuse(to, err)
+				}
+			}
 			return nil
 		case link.Unfit(err):
 			for i := range messages {
@@ -98,7 +158,10 @@ func (l *Link) pump(r *link.Receiver, handle handler) error {
 // Whatever is wrong at a peer's, that is no reason to stop serving the others.
 func (l *Link) drain(at link.Place, member string, handle handler) {
 	for pause := (broker.Backoff{}); ; {
-		r, err := link.NewQueueReceiver(at, mailQueue(member), []string{mailTopic(member)})
+		if at.Same(l.home) {
+			_ = l.mailboxes[member].send(l.reading) // This makes it again, if it has been deleted.
+		}
+		r, err := link.NewQueueReceiver(at, mailQueue(member), []string{"#"})
 		if err == nil {
 			err = r.Start(l.reading)
 		}
@@ -112,6 +175,9 @@ func (l *Link) drain(at link.Place, member string, handle handler) {
 		}
 		if pause.Wait(l.reading) != nil {
 			return
+		}
+		if errors.Is(err, link.ErrNoQueue) && !at.Same(l.home) {
+			err = fmt.Errorf("%w; the peer's link makes it, once it lists %s as a peer with no via", err, member)
 		}
 		l.complain("cannot collect; trying again", mailQueue(member)+" at "+at.Endpoint.String(), err)
 	}

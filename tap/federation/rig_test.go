@@ -349,7 +349,35 @@ func (r rig) next(from <-chan amqp.Delivery, body string) amqp.Delivery {
 
 func (r rig) inject(channel *amqp.Channel, key string, body []byte, headers amqp.Table) {
 	r.Helper()
-	confirm, err := channel.PublishWithDeferredConfirm("amq.topic", key, false, false, amqp.Publishing{Body: body, Headers: headers})
+	r.send(channel, "amq.topic", key, body, headers)
+}
+
+// push puts anything into a member's mailbox at its own site.
+func (r rig) push(channel *amqp.Channel, member string, body []byte) {
+	r.Helper()
+	r.send(channel, mailQueue(member), "", body, nil)
+}
+
+func (r rig) waiting(site, queue string) int {
+	r.Helper()
+	channel := r.channel(site)
+	defer channel.Close()
+	q, err := channel.QueueDeclarePassive(queue, true, false, false, false, nil)
+	r.must(err)
+	return q.Messages
+}
+
+func (r rig) complained(member, trouble string) (found bool) {
+	r.links[member].complaints.last.Range(func(key, _ any) bool {
+		found = key.([2]string)[0] == trouble
+		return !found
+	})
+	return found
+}
+
+func (r rig) send(channel *amqp.Channel, exchange, key string, body []byte, headers amqp.Table) {
+	r.Helper()
+	confirm, err := channel.PublishWithDeferredConfirm(exchange, key, false, false, amqp.Publishing{Body: body, Headers: headers})
 	if r.must(err); !confirm.Wait() {
 		r.Fatal("the broker did not take it")
 	}

@@ -84,6 +84,7 @@ func fromMQTT5(p *paho.Publish, session *state.State) Delivery {
 	d := Delivery{Name: p.Topic, Body: p.Payload, Redelivered: p.Duplicate(), Retained: p.Retain}
 	if p.Properties != nil {
 		d.Signature = strings.TrimSpace(p.Properties.User.Get(SignatureHeader))
+		d.Hops = p.Properties.User.Get(HopsHeader)
 	}
 	stub := &packets.Publish{PacketID: p.PacketID, QoS: p.QoS} // Ack must not keep the body alive.
 	d.Ack = func() error {

@@ -24,7 +24,15 @@ type Mailbox struct {
 	Pattern    string
 	MaxBytes   int64
 	DropOldest bool
+	// Direct, in place of Pattern, has the Courier make the queue and fill it through the
+	// default exchange, so that no binding gets a copy. Messages are named after the queue.
+	Direct bool
+	// Inlet, with Direct, names a fanout exchange to make, through which others can fill it.
+	Inlet string
 }
+
+// ErrRejected means that the broker is up, and the queue turns messages away.
+var ErrRejected = errors.New("the broker did not take the message")
 
 // A Courier publishes messages that are billed, and so counts one as confirmed only
 // if there was a queue for it. It tries once, and leaves the waiting to its caller.
@@ -97,18 +105,22 @@ func (c *Courier) sendAMQP(ctx context.Context, o *amqpOutlet, messages []*Outgo
 		return err
 	}
 	var err error
+	exchange := o.exchange
+	if c.mailbox.Direct {
+		exchange = amqp.DefaultExchange
+	}
 	confirms := make([]*amqp.DeferredConfirmation, len(messages))
 	for i := 0; i < len(messages) && err == nil; i++ {
 		if m := messages[i]; !m.Confirmed {
 			p := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: m.Body, MessageId: strconv.Itoa(i)}
-			confirms[i], err = o.channel.PublishWithDeferredConfirm(o.exchange, m.Name, true, false, p)
+			confirms[i], err = o.channel.PublishWithDeferredConfirm(exchange, m.Name, true, false, p)
 		}
 	}
 	for i, confirm := range confirms {
 		// The wait ends with the connection, and that ends with ctx.
 		if confirm != nil {
 			if messages[i].Confirmed = confirm.Wait(); !messages[i].Confirmed {
-				err = cmp.Or(err, errors.New("the broker did not take the message; the consumer's queue may be full"))
+				err = cmp.Or(err, fmt.Errorf("%w; the consumer's queue may be full", ErrRejected))
 			}
 		}
 	}
@@ -144,10 +156,13 @@ func (c *Courier) findQueue(o *amqpOutlet, fresh bool) error {
 	if c.blind = code == amqp.AccessRefused; c.blind {
 		return nil
 	}
+	if code == amqp.ResourceLocked {
+		return fmt.Errorf("%w; another connection has made the queue %s exclusive", ErrRejected, name)
+	}
 	if err != nil && !missing {
 		return err
 	}
-	if c.mailbox.Pattern != "" && (missing || fresh) {
+	if (c.mailbox.Pattern != "" || c.mailbox.Direct) && (missing || fresh) {
 		// A refusal means that an enforcer sees to the queue.
 		if code, err = c.ask(o, c.declare(o, missing)); code != amqp.AccessRefused {
 			if err != nil {
@@ -163,8 +178,14 @@ func (c *Courier) findQueue(o *amqpOutlet, fresh bool) error {
 }
 
 func (c *Courier) declare(o *amqpOutlet, missing bool) func(*amqp.Channel) error {
-	return func(channel *amqp.Channel) error {
-		key, err := c.place.Names.BindingKey(c.mailbox.Pattern)
+	return func(channel *amqp.Channel) (err error) {
+		exchange, key := c.mailbox.Inlet, ""
+		if !c.mailbox.Direct {
+			exchange = c.place.Exchange
+			key, err = c.place.Names.BindingKey(c.mailbox.Pattern)
+		} else if exchange != "" {
+			err = channel.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, false, false, nil)
+		}
 		if err == nil && missing {
 			limits := amqp.Table{"x-max-length-bytes": c.mailbox.MaxBytes, "x-overflow": "reject-publish"}
 			if c.mailbox.DropOldest {
@@ -172,10 +193,10 @@ func (c *Courier) declare(o *amqpOutlet, missing bool) func(*amqp.Channel) error
 			}
 			_, err = channel.QueueDeclare(c.mailbox.Queue, true, false, false, false, c.place.lasting(o.AMQP, limits))
 		}
-		if err != nil {
+		if err != nil || exchange == "" {
 			return err
 		}
-		return channel.QueueBind(c.mailbox.Queue, key, c.place.Exchange, false, nil)
+		return channel.QueueBind(c.mailbox.Queue, key, exchange, false, nil)
 	}
 }
 

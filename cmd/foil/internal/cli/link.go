@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 
 	"github.com/counterfoil/counterfoil/internal/tomlfile"
@@ -36,35 +35,16 @@ type linkFile struct {
 }
 
 type linkFileBroker struct {
-	URL          string `toml:"url"`
-	Exchange     string `toml:"exchange"`
-	Prefix       string `toml:"prefix"`
-	PasswordFile string `toml:"password_file"`
-	PasswordEnv  string `toml:"password_env"` // The name of a variable.
-	Login        bool   `toml:"login"`
-	BrokerName   string `toml:"broker_name"`
-	CA           string `toml:"ca"`
-	Cert         string `toml:"cert"`
-	Key          string `toml:"key"`
+	Exchange string `toml:"exchange"`
+	brokerSettings
 }
 
-func (f linkFileBroker) read(a *app, beside func(string) string) (b tap.Broker, err error) {
-	b = tap.Broker{URL: f.URL, Exchange: f.Exchange, Prefix: f.Prefix}
-	switch {
-	case f.URL == "" && f != (linkFileBroker{}):
-		err = errors.New("a broker's settings need its url")
-	case f.Login:
-		b.Login, err = a.brokerLogin(f.URL, f.BrokerName)
-	case f.BrokerName != "":
-		err = errors.New("broker_name needs login = true")
+func (f linkFileBroker) read(a *app, beside func(string) string) (tap.Broker, error) {
+	if f.URL == "" && f != (linkFileBroker{}) {
+		return tap.Broker{}, errors.New("a broker's settings need its url")
 	}
-	if err != nil {
-		return b, err
-	}
-	if b.Password, err = tap.ReadPassword(beside(f.PasswordFile), f.PasswordEnv); err != nil {
-		return b, err
-	}
-	b.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key))
+	b, err := f.brokerSettings.read(a, beside)
+	b.Exchange = f.Exchange
 	return b, err
 }
 
@@ -78,12 +58,10 @@ func (c linkFlags) read(a *app) (config federation.Config, err error) {
 	if err != nil {
 		return config, err
 	}
-	beside := func(name string) string {
-		if name == "" || filepath.IsAbs(name) {
-			return name
-		}
-		return filepath.Join(filepath.Dir(c.Config), name)
+	if settings.Dir == "" {
+		return config, file.Errorf("dir", `give the link a directory of its own, as in dir = "link"`)
 	}
+	beside := besideFile(c.Config)
 	config = federation.Config{Dir: beside(settings.Dir), Quorum: settings.Quorum, Logger: a.messagingLog()}
 	if settings.Backlog != "" {
 		if config.Backlog, err = parseSpoolLimit(settings.Backlog); err != nil {
@@ -105,6 +83,9 @@ func (c linkFlags) read(a *app) (config federation.Config, err error) {
 			return config, file.Errorf(fmt.Sprint("peer.", i), "%v", err)
 		}
 		config.Peers = append(config.Peers, federation.Peer{Member: p.Member, Broker: theirs, Push: p.Push, Via: p.Via})
+	}
+	if len(config.Peers) == 0 {
+		return config, file.Errorf("peer", `name at least one other member: a [[peer]] with member = "NAME"`)
 	}
 	err = config.Validate()
 	if fault, ok := errors.AsType[*federation.PeerError](err); ok {
@@ -138,16 +119,13 @@ func (c *linkRunCmd) Run(a *app) error {
 	if err != nil {
 		return tapStatus(err)
 	}
-	if routes := l.Routes(a.context()); a.JSON {
-		_ = a.printJSONLine(map[string]any{"status": "ready", "routes": routes})
-	} else {
-		for _, r := range routes {
-			if r.Refused != "" {
-				a.sayf("warning: %s: %s", r, r.Refused)
-			}
+	routes := l.Routes(a.context())
+	for _, r := range routes {
+		if r.Refused != "" {
+			a.sayf("warning: %s: %s", r, r.Refused)
 		}
-		a.printf("ready: %s, and any that follow", counted(len(routes), "route"))
 	}
+	a.ready(map[string]any{"routes": routes}, "%s, and any that follow", counted(len(routes), "route"))
 	select {
 	case <-a.context().Done():
 	case <-l.Done():
@@ -198,7 +176,7 @@ func (c *linkCheckCmd) Run(a *app) error {
 	if a.JSON {
 		return a.printJSON(peers)
 	}
-	return a.table([]string{"PEER", "MAIL FOR IT IS", "MAIL IS COLLECTED AT"}, rows)
+	return a.table([]string{"PEER", "SEND", "COLLECT"}, rows)
 }
 
 type linkTopicsCmd struct{}
