@@ -34,7 +34,9 @@ func (j *job) readV2(root *tree.Value) {
 		}
 		e.identify(name)
 		members := slices.DeleteFunc(slices.Clone(v.Members()), func(m tree.Member) bool { return m.Name == "id" || m.Name == "type" })
-		normalised := !slices.ContainsFunc(members, func(m tree.Member) bool { return m.Value.Get("value", "metadata") == nil || strayV2(m.Value) != nil })
+		// A normalised attribute may leave out its value, which is then null.
+		normalised := slices.ContainsFunc(members, func(m tree.Member) bool { return m.Value.Get("value", "metadata") != nil }) &&
+			!slices.ContainsFunc(members, func(m tree.Member) bool { return m.Value.Kind() != tree.Object || strayV2(m.Value) != nil })
 		for _, m := range members {
 			// Among bare values, only what cannot be mistaken is a normalised attribute.
 			if normalised || isTypeV2(m.Value.Get("type").Text()) || m.Value.Get("value") != nil && m.Value.Get("metadata") != nil && strayV2(m.Value) == nil {

@@ -50,9 +50,16 @@ func fromEnd(place []string, n int) string {
 	return place[len(place)-n]
 }
 
+// bindingTopic is one of oneM2M's own on MQTT, which names two parties and no container.
+var bindingTopic = regexp.MustCompile(`(?i)(?:^|/)oneM2M/(?:reg_)?(?:req|resp)/`)
+
 func (j *job) readM2M(root *tree.Value) {
+	place := levels(j.Topic)
+	if bindingTopic.MatchString(j.Topic) {
+		place = nil
+	}
 	for _, v := range root.Items() {
-		j.resourceM2M(v, levels(j.Topic))
+		j.resourceM2M(v, place)
 	}
 }
 

@@ -48,7 +48,7 @@ func (j *job) split(r record) (source, separator, attribute string) {
 	}
 	m := lastWord.FindStringSubmatch(name)
 	switch {
-	case r.name == "":
+	case r.name == "" && !strings.HasPrefix(name, "urn:dev:"): // Only there is it plain where a device's name ends.
 	case !strings.ContainsAny(name, ":/"):
 		return "", "", name
 	case m == nil || len(m[3]) >= 4 && serial.MatchString(m[3]) || strings.HasSuffix(m[1], ":/"):

@@ -283,3 +283,12 @@ func TestWhatIsOverruledIsReported(t *testing.T) {
 		{sta, ld, `{"Datastream":{"@iot.id":7},"components":["result","result"],"dataArray":[[1,2]]}`, "error: /components/1: the component is repeated", "", ""},
 	})
 }
+
+func TestInputIsNotMisread(t *testing.T) {
+	check(t, []example{
+		{senml, v2, `[{"bn":"urn:dev:ow:10e2:temp","v":1}]`, `{"id":"urn:dev:ow:10e2","type":"Device","temp":1}`, "#/0", "key-values"},
+		{senml, v2, `[{"bn":"urn:x:y:z:temp","v":1}]`, `{"id":"urn:x:y:z:temp","type":"Device","reading":1}`, "#/0", "key-values"},
+		{v2, ld, `{ROOM,"a":{"value":1},"b":{}}`, `{ROOM,"a":{PROP:1},"b":{PROP:{"@type":"@json","@value":null}},CORE}`, "", ""},
+		{m2m, ld, `{"m2m:cin":{"con":"1"}}`, `{"id":"urn:ngsi-ld:Device:unnamed","type":"Device","reading":{PROP:"1"},LOCAL}`, "#/m2m:cin", "city/oneM2M/req/Mobius/Sdust/json"},
+	})
+}
