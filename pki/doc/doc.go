@@ -14,6 +14,7 @@ package doc
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,7 +38,7 @@ const (
 var (
 	// ErrNoContext is matched by errors about a JSON-LD context that was not given.
 	ErrNoContext = rdf.ErrNoContext
-	// ErrRounded is matched by errors about a number that canonical JSON changes.
+	// ErrRounded is matched by errors about a number that a canonical form changes.
 	ErrRounded = jcs.ErrRounded
 )
 
@@ -55,7 +56,8 @@ func CheckContext(file []byte) error {
 // returns both the result and an error that matches [ErrRounded].
 func Canonical(document []byte) ([]byte, error) { return jcs.Transform(document) }
 
-// CanonicalRDF returns the canonical N-Quads (RDFC-1.0) of JSON-LD or N-Quads.
+// CanonicalRDF returns the canonical N-Quads (RDFC-1.0) of JSON-LD or N-Quads. It
+// treats a number that is rounded as [Canonical] does.
 func CanonicalRDF(document []byte, contexts Contexts) ([]byte, error) {
 	if len(document) > MaxSize {
 		return nil, fmt.Errorf("the document is larger than %d MiB", MaxSize>>20)
@@ -67,11 +69,16 @@ func CanonicalRDF(document []byte, contexts Contexts) ([]byte, error) {
 	if start := bytes.TrimSpace(text); len(start) == 0 || start[0] != '{' && start[0] != '[' {
 		return rdf.New(contexts).FromNQuads(text)
 	}
-	v, err := parse(text)
-	if err != nil {
+	text, rounded := jcs.Transform(text)
+	if rounded != nil && !errors.Is(rounded, ErrRounded) {
+		return nil, rounded
+	}
+	var v any
+	if err := strictjson.Unmarshal(text, &v); err != nil {
 		return nil, err
 	}
-	return rdf.New(contexts).FromJSONLD(v)
+	quads, err := rdf.New(contexts).FromJSONLD(v)
+	return quads, cmp.Or(err, rounded)
 }
 
 type object = map[string]any

@@ -150,7 +150,8 @@ func checkEntity(entity object) error {
 func checkAttribute(attribute any, parent, name string) error {
 	path, items, datasets := parent+"/"+name, list(attribute), map[string]bool{}
 	if name == "" || name[0] == '@' || len(items) == 0 || slices.ContainsFunc(items, notAttribute) {
-		return fmt.Errorf(`%.120q is not an attribute in normalised form, such as {"type": "Property", "value": 1}, so it cannot carry a proof`, path)
+		return fmt.Errorf(`%.120q is not an attribute in normalised form, such as {"type": "Property", "value": 1}, so it cannot carry a proof; %s`, path,
+			"`foil convert --from ngsi-ld --to ngsi-ld` writes that form")
 	}
 	for _, item := range items {
 		members, dataset := item.(object), datasetOf(item)

@@ -57,7 +57,7 @@ func TestNothingGoesUnsigned(t *testing.T) {
 		`"@graph": [{"name": "x"}, "loose"]`:                      `"/@graph/1"`,
 		`"@included": [{"name": "x"}, {"id": "urn:x:2"}]`:         `"/@included/1"`,
 		`"box": {"id": "urn:x:2"}`:                                "part of no statement",
-		`"name": 0.30000000000000004`:                             "may be rounded",
+		`"name": 0.30000000000000004`:                             `rounds the number 0.30000000000000004 at "/name"`,
 		`"name": 1e20`:                                            "may be rounded",
 		`"name": 9007199254740993`:                                "rounds the number",
 		`"name": 1, "name": 2`:                                    "duplicate member",
@@ -71,6 +71,19 @@ func TestNothingGoesUnsigned(t *testing.T) {
 	}
 	_, err := CanonicalRDF([]byte("<urn:s> <urn:p> <urn:o> .\n<urn:s> <urn:p> .\n"), nil)
 	expectError(t, "a short statement", err, "line 2")
+}
+
+func TestARoundedNumberIsShownButNotSigned(t *testing.T) {
+	document := thing(`"name": 40.423852777777775`)
+	if quads, err := CanonicalRDF(document, contexts); !errors.Is(err, ErrRounded) || !bytes.Contains(quads, []byte(`"4.042385277777777E1"`)) {
+		t.Errorf("%s, %v", quads, err)
+	}
+	o := Options{Suite: RDFC, Contexts: contexts}
+	if _, err := Sign(document, sensor, o); !errors.Is(err, ErrRounded) {
+		t.Errorf("signing: %v", err)
+	}
+	signed := must(Sign(thing(`"name": 0.3`), sensor, o))
+	expect(t, "a 17th digit", Verifier{Contexts: contexts}, edit(signed, "name", "0.30000000000000004"), Malformed, "rounds the number")
 }
 
 func TestWorkIsLimited(t *testing.T) {

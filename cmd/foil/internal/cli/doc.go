@@ -175,25 +175,22 @@ func (c *docCanonCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	format, form := "json", doc.Canonical
 	if c.RDF {
 		contexts, err := c.Contexts.read(a, false)
 		if err != nil {
 			return err
 		}
-		quads, err := doc.CanonicalRDF(document, contexts)
-		if err != nil {
-			return docError(c.File, err)
-		}
-		return a.printDocument("n-quads", quads)
+		format, form = "n-quads", func(document []byte) ([]byte, error) { return doc.CanonicalRDF(document, contexts) }
 	}
-	canonical, err := doc.Canonical(document)
+	canonical, err := form(document)
 	if errors.Is(err, doc.ErrRounded) {
 		a.sayf("warning: %v", inFile(c.File, err))
 	} else if err != nil {
-		return inFile(c.File, err)
+		return docError(c.File, err)
 	}
-	if a.stdout.isTerminal() {
+	if !c.RDF && a.stdout.isTerminal() {
 		canonical = append(canonical, '\n')
 	}
-	return a.printDocument("json", canonical)
+	return a.printDocument(format, canonical)
 }

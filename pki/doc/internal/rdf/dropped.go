@@ -80,9 +80,11 @@ func (p *Processor) checkCompact(v any, at jsontext.Pointer, free bool) error {
 		return nil
 	case float64:
 		// RDF keeps 16 digits, and processors differ on where integers end.
-		kept, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 15, 64), 64)
-		if kept != v || math.Abs(v) > 1<<53 && math.Abs(v) < 1e21 {
+		if math.Abs(v) > 1<<53 && math.Abs(v) < 1e21 {
 			return unsigned(at, "the number %v may be rounded; write it as a string", v)
+		}
+		if kept, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 15, 64), 64); kept != v && p.rounded == nil {
+			p.rounded = fmt.Errorf("RDF rounds the number %v at %.120q; %w", v, at, jcs.ErrRounded)
 		}
 	}
 	if free {

@@ -4,6 +4,7 @@
 package rdf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,6 +31,8 @@ type Processor struct {
 	spent   float64
 	// failure is the loader's, which the library may wrap or swallow.
 	failure error
+	// rounded is about the first number that the present document's graph changes.
+	rounded error
 
 	loaded map[string]any
 	parsed map[string]*ld.Context
@@ -178,7 +181,8 @@ func (c *census) count(v any, inContext bool) {
 }
 
 // FromJSONLD returns the canonical N-Quads of a parsed document, or says which
-// part of it they would leave out.
+// part of it they would leave out. If that is only a number's last digit, it returns
+// them too, and the error matches jcs.ErrRounded.
 func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	defer p.guard(&err)
 	// The library compares each value of a property with all the others. Paying for
@@ -192,6 +196,7 @@ func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 	if errors.Is(expandErr, ErrTooMuchWork) {
 		return nil, expandErr
 	}
+	p.rounded = nil
 	if err := p.checkCompact(document, "", true); err != nil {
 		return nil, err
 	}
@@ -214,7 +219,8 @@ func (p *Processor) FromJSONLD(document any) (_ []byte, err error) {
 			q.Object = ld.NewLiteral(text.Value, ld.RDFJSONLiteral, "")
 		}
 	}
-	return p.canonical(quads)
+	text, err := p.canonical(quads)
+	return text, cmp.Or(err, p.rounded)
 }
 
 // SameMeaning reports whether a document says the same under two contexts.
