@@ -87,7 +87,10 @@ func TestARoundedNumberIsShownButNotSigned(t *testing.T) {
 }
 
 func TestWorkIsLimited(t *testing.T) {
-	var clique, stars strings.Builder
+	var clique, stars, repeats strings.Builder
+	for i := range 8500 {
+		fmt.Fprintf(&repeats, "_:a <urn:p> _:b <urn:%d> .\n_:c <urn:p> _:d <urn:%[1]d> .\n", i)
+	}
 	for i := range 10 {
 		for j := range 10 {
 			fmt.Fprintf(&clique, "_:n%d <urn:p> _:n%d .\n", i, j)
@@ -96,6 +99,7 @@ func TestWorkIsLimited(t *testing.T) {
 	}
 	for name, document := range map[string][]byte{
 		"a clique":               []byte(clique.String()),
+		"one neighbour, often":   []byte(repeats.String()),
 		"two stars":              []byte(stars.String()),
 		"a list of equal values": thing(`"steps": [` + strings.Repeat("0,", 205) + `0]`),
 		"many values":            thing(`"name": [` + strings.Repeat("0,", 5700) + `0]`),

@@ -46,13 +46,14 @@ func labellingWork(quads []*ld.Quad) (work float64) {
 			continue
 		}
 		visited[start] = true
-		orders, statements, crowds, nodes := 1.0, 0, []int{}, []string{start}
+		orders, copying, statements, crowds, nodes := 1.0, 0.0, 0, []int{}, []string{start}
 		for i := 0; i < len(nodes); i++ {
 			statements += len(mentions[nodes[i]])
 			largest := 0
 			for _, crowd := range neighbours(nodes[i], mentions[nodes[i]], looks) {
 				slices.Sort(crowd)
 				listed := len(crowd)
+				copying += float64(listed) * float64(listed) / 16 // The library copies a path to add each name to it.
 				if crowd = slices.Compact(crowd); len(crowd) > 1 && listed > len(crowd) {
 					orders *= factorial(listed)
 				}
@@ -74,7 +75,7 @@ func labellingWork(quads []*ld.Quad) (work float64) {
 		}
 		// Each step copies the labels so far, and hashes the node's statements.
 		size := float64(len(nodes))
-		work += size * orders * (4*size*size + 16*float64(statements))
+		work += size * orders * (4*size*size + 16*float64(statements) + copying)
 	}
 	return work
 }
