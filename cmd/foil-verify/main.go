@@ -5,6 +5,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -50,11 +51,15 @@ func main() {
 }
 
 func run(args []string, getenv func(string) string, stdin io.Reader, stdout, stderr io.Writer) int {
+	in, err := parseArgs(args, getenv)
 	refuse := func(err error, hint string) int {
 		fmt.Fprintf(stderr, "foil-verify: %s%s\n", offline.Printable(err.Error()), hint)
+		if in.json {
+			// The status tells of the failure even if this cannot be printed.
+			_ = json.NewEncoder(stdout).Encode(map[string]string{"code": "bad-input", "error": offline.Printable(err.Error())})
+		}
 		return exitUsage
 	}
-	in, err := parseArgs(args, getenv)
 	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprint(stdout, usage)
 		return exitYes
@@ -109,8 +114,7 @@ func (in arguments) isEvidence() bool {
 	return !in.receiptGiven && !in.requireSigned && in.Topic+in.Signature == ""
 }
 
-func parseArgs(args []string, getenv func(string) string) (arguments, error) {
-	var in arguments
+func (in *arguments) flags(getenv func(string) string) *flag.FlagSet {
 	flags := flag.NewFlagSet("foil-verify", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&in.Receipt, "receipt", "", "")
@@ -124,6 +128,12 @@ func parseArgs(args []string, getenv func(string) string) (arguments, error) {
 		in.Secrets = append(in.Secrets, path)
 		return nil
 	})
+	return flags
+}
+
+func parseArgs(args []string, getenv func(string) string) (arguments, error) {
+	var in arguments
+	flags := in.flags(getenv)
 
 	// Package flag stops at the first operand, and foil takes flags after it too.
 	var operands []string

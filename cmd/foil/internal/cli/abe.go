@@ -61,8 +61,8 @@ func (c *abeSetupCmd) Run(a *app) error {
 
 type abeKeygenCmd struct {
 	Dir  string   `required:"" type:"nonempty" placeholder:"DIR" help:"The directory that holds master.key."`
-	Attr []string `required:"" sep:"none" placeholder:"NAME=VALUE" help:"An attribute of the holder. Repeat it for each."`
-	Out  string   `short:"o" required:"" type:"nonempty" placeholder:"KEY" help:"Where to write the key."`
+	Attr []string `required:"" sep:"none" placeholder:"NAME=VALUE" help:"An attribute of the holder. May be repeated."`
+	Out  string   `short:"o" required:"" type:"nonempty" placeholder:"FILE" help:"Where to write the key."`
 	More []string `arg:"" optional:"" sep:"none" name:"NAME=VALUE" help:"More attributes."`
 }
 
@@ -165,7 +165,7 @@ func pointAtPolicy(err error) error {
 }
 
 type abeDecryptCmd struct {
-	With string `required:"" type:"nonempty" placeholder:"KEY" help:"A key from foil abe keygen."`
+	With string `required:"" type:"nonempty" placeholder:"FILE" help:"A key from foil abe keygen."`
 	abeStream
 }
 

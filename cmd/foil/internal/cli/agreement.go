@@ -137,10 +137,10 @@ func (c *agreementCheckCmd) Run(a *app) error {
 		return err
 	}
 	if !terms.Until.IsZero() && terms.Until.Before(time.Now()) {
-		a.sayf("The period is over, so a ledger would refuse these terms.")
+		a.sayf("the period is over, so a ledger would refuse these terms")
 	}
 	if terms.Priced() && terms.Arbiter == "" {
-		a.sayf("There is no arbiter, so a consumer that never acknowledges can dispute every charge and recover half at the deadline.")
+		a.sayf("there is no arbiter, so a consumer that never acknowledges can dispute every charge and recover half at the deadline")
 	}
 	if a.JSON {
 		return a.printJSON(struct {
@@ -175,7 +175,7 @@ func (c *agreementOfferCmd) Run(a *app) error {
 	if err != nil {
 		return fmt.Errorf("offering %s to %s: %w", strings.Join(resources(terms), ", "), offerees(terms), err)
 	}
-	a.sayf("Offered to %s, on terms %s.", offerees(terms), digestText(terms.Hash()))
+	a.sayf("offered to %s, on terms %s", offerees(terms), digestText(terms.Hash()))
 	return a.result(map[string]any{"id": id, "hash": terms.Hash()}, "%d", id)
 }
 
@@ -261,10 +261,12 @@ func (c *agreementAcceptCmd) Run(a *app) error {
 			return fmt.Errorf("the terms of %d: %w", found.ID, err)
 		}
 	}
-	if found, err = client.Accept(a.context(), found.ID, terms, c.Budget); err != nil {
+	if found, err = client.Accept(a.context(), found.ID, terms, c.Budget); refusedWith(err, contracts.CodeTooFewCredits) {
+		return fmt.Errorf("accepting %d: %w\nthe budget goes into escrow: `foil credits` shows the balance, the consumer's --budget sets the amount, and `foil propose issue MEMBER CREDITS` asks for more", c.Agreement.ID, err)
+	} else if err != nil {
 		return fmt.Errorf("accepting %d: %w", c.Agreement.ID, err)
 	}
-	a.sayf("Signed terms %s: %s, for %s; %s.", digestText(terms.Hash()), strings.Join(resources(terms), ", "), terms.Purpose, pricing(terms))
+	a.sayf("signed terms %s: %s, for %s; %s", digestText(terms.Hash()), strings.Join(resources(terms), ", "), terms.Purpose, pricing(terms))
 	return a.reportAnswer(found)
 }
 

@@ -10,14 +10,15 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/cmd/internal/offline"
 	"github.com/counterfoil/counterfoil/contracts"
+	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
 type agreementDeliverCmd struct {
 	Agreement agreementArg `embed:""`
 	Files     []string     `arg:"" sep:"none" help:"The messages that were delivered."`
-	Topic     string       `required:"" help:"The provider's topic that they are from, which the terms must cover."`
-	Type      string       `help:"Their type of data, which picks the price."`
+	Topic     string       `required:"" placeholder:"TOPIC" help:"The provider's topic that they are from, which the terms must cover."`
+	Type      string       `placeholder:"TYPE" help:"Their type of data, which picks the price."`
 	Number    uint64       `placeholder:"N" help:"The first one's number. The default follows the highest so far. Give it, and running the command again bills nothing twice."`
 }
 
@@ -78,24 +79,22 @@ func numbersText(ranges ...contracts.Range) string {
 // periodFlags choose a span of the ledger's time.
 type periodFlags struct {
 	Month string    `placeholder:"YYYY-MM" help:"One month, in UTC."`
-	From  time.Time `placeholder:"TIME" help:"From this time."`
+	Since time.Time `placeholder:"TIME" help:"From this time on."`
 	Until time.Time `placeholder:"TIME" help:"Up to, but not at, this time."`
 }
 
 func (f periodFlags) span() (from, until time.Time, err error) {
 	if f.Month == "" {
-		if !f.Until.IsZero() && !f.Until.After(f.From) {
-			err = errors.New("--until must be later than --from")
+		if !f.Until.IsZero() && !f.Until.After(f.Since) {
+			err = errors.New("--until must be later than --since")
 		}
-		return f.From, f.Until, err
+		return f.Since, f.Until, err
 	}
-	if !f.From.IsZero() || !f.Until.IsZero() {
-		return from, until, errors.New("give --month, or --from and --until, not both")
+	if !f.Since.IsZero() || !f.Until.IsZero() {
+		return from, until, errors.New("give --month, or --since and --until, not both")
 	}
-	if from, err = time.Parse("2006-1", f.Month); err != nil {
-		return from, until, fmt.Errorf("--month %.40q must be written like 2031-03", f.Month)
-	}
-	return from, from.AddDate(0, 1, 0), nil
+	from, until, err = textfile.ParseMonth(f.Month, time.UTC)
+	return from, until, inFile("--month", err)
 }
 
 type agreementDeliveriesCmd struct {
@@ -165,7 +164,7 @@ func (c *agreementAcknowledgeCmd) Run(a *app) error {
 
 type agreementTopUpCmd struct {
 	Agreement agreementArg      `embed:""`
-	Credits   contracts.Credits `xor:"what" required:"" placeholder:"N" help:"As the consumer: add these to the budget."`
+	Credits   contracts.Credits `xor:"what" required:"" placeholder:"CREDITS" help:"As the consumer: add these to the budget."`
 	Messages  uint64            `xor:"what" required:"" placeholder:"N" help:"As the provider: add these to the quota."`
 }
 
@@ -211,7 +210,7 @@ func (c *agreementDisputeCmd) Run(a *app) error {
 	if err != nil {
 		return fmt.Errorf("disputing agreement %d: %w", found.ID, err)
 	}
-	a.sayf("The charges are held until both sides or the arbiter name a refund, or for %s.", lengthText(found.Terms.DisputeDeadline()))
+	a.sayf("the charges are held until both sides or the arbiter name a refund, or for %s", lengthText(found.Terms.DisputeDeadline()))
 	return a.result(map[string]uint64{"agreement": found.ID, "dispute": ack.Index}, "%d", ack.Index)
 }
 

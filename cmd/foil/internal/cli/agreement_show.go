@@ -145,8 +145,8 @@ func resources(t contracts.Terms) []string {
 }
 
 type agreementListCmd struct {
-	Party string `placeholder:"MEMBER" help:"Only those that concern this member."`
-	All   bool   `help:"Also list those that are over and settled."`
+	Member string `placeholder:"MEMBER" help:"Only those that concern this member."`
+	All    bool   `help:"Also list those that are over and settled."`
 }
 
 func (*agreementListCmd) Help() string {
@@ -154,7 +154,7 @@ func (*agreementListCmd) Help() string {
 
 Example:
 
-	foil agreement list --party recycler`
+	foil agreement list --member recycler`
 }
 
 func (c *agreementListCmd) Run(a *app) error {
@@ -164,7 +164,7 @@ func (c *agreementListCmd) Run(a *app) error {
 	}
 	var all []shownAgreement
 	var rows [][]string
-	for found, err := range client.Agreements(a.context(), c.Party) {
+	for found, err := range client.Agreements(a.context(), c.Member) {
 		if err != nil {
 			return err
 		}
@@ -179,7 +179,7 @@ func (c *agreementListCmd) Run(a *app) error {
 		return a.printJSON(all)
 	}
 	if len(rows) == 0 {
-		a.sayf("There is no offer or agreement to list.")
+		a.sayf("there is no offer or agreement to list")
 		return nil
 	}
 	return a.table([]string{"ID", "STATE", "PROVIDER", "CONSUMER", "AWAITS", "ENDS", "TOPICS", "PURPOSE"}, rows)

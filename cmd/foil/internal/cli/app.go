@@ -3,10 +3,10 @@ package cli
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"os"
 	"os/signal"
@@ -19,6 +19,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/cmd/internal/offline"
 	"github.com/counterfoil/counterfoil/internal/textfile"
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/pki/keyfile"
 )
@@ -180,36 +181,23 @@ func (a *app) httpClient() (*http.Client, error) {
 	return &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure}}, err
 }
 
-// tlsConfig returns the settings for reaching nodes.
+// tlsConfig returns the settings for reaching nodes, or nil for the system's.
 func (a *app) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if a.TLSCA != "" {
-		roots, err := textfile.Read(a.TLSCA, keyfile.MaxSize)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no certificate in PEM form", a.TLSCA)
-		}
-	}
-	if a.TLSCert == "" && a.TLSKey == "" {
-		return config, nil
-	}
-	if a.TLSCert == "" || a.TLSKey == "" {
-		return nil, errors.New("give both --tls-cert and --tls-key, or neither")
-	}
-	certificate, err := textfile.Read(a.TLSCert, keyfile.MaxSize)
+	config, err := tlsfile.Read(a.TLSCA, a.TLSCert, a.TLSKey)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-cert: %w", err)
+		return nil, fmt.Errorf("--tls-ca, --tls-cert or --tls-key: %w", err)
 	}
-	key, err := textfile.Read(a.TLSKey, keyfile.MaxSize)
-	if err != nil {
-		return nil, fmt.Errorf("--tls-key: %w", err)
-	}
-	pair, err := tls.X509KeyPair(certificate, key)
-	if err != nil {
-		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-	}
-	config.Certificates = []tls.Certificate{pair}
 	return config, nil
+}
+
+// gathered returns all that a paged list yields.
+func gathered[T any](items iter.Seq2[T, error]) ([]T, error) {
+	var all []T
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
 }

@@ -121,7 +121,7 @@ Example:
 }
 
 func (c *assetRegisterCmd) Run(a *app) error {
-	attributes, err := parseCertified(c.Attr)
+	attributes, err := parsePairs("--attr", c.Attr)
 	if err != nil {
 		return err
 	}
@@ -212,7 +212,7 @@ func (c *assetReceiveCmd) Run(a *app) error {
 		if release.Asset != c.Asset.ID {
 			return nil, fmt.Errorf("entry %d releases %s, not %s", c.Release, release.Asset, c.Asset.ID)
 		}
-		a.sayf("Released by %s in entry %d. %s", released.Subject, released.Index, describeObservation(released.Observation))
+		a.sayf("released by %s in entry %d. %s", released.Subject, released.Index, describeObservation(released.Observation))
 		if !named {
 			return nil, fmt.Errorf("nothing is signed yet: to sign for this release, run the command again with --release %d", c.Release)
 		}

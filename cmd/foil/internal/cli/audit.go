@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain"
@@ -15,7 +15,7 @@ import (
 )
 
 type auditCmd struct {
-	State   string `type:"nonempty" placeholder:"DIR" help:"Keep progress here, to resume later and to notice a rollback."`
+	Dir     string `type:"nonempty" placeholder:"DIR" help:"Keep progress here, to resume later and to notice a rollback."`
 	Offline bool   `help:"With PATH: ask no node, even if FOIL_URL is set."`
 	Path    string `arg:"" optional:"" type:"nonempty" help:"A stopped node's directory, a backup, or - for a backup on the standard input. The default is the first node that answers."`
 }
@@ -28,7 +28,7 @@ Reading from a node needs a member with the role auditor. Files need only the tr
 Example:
 
 	foil audit
-	foil audit --state audit-state
+	foil audit --dir audit-state
 	foil audit --trust trust.json ledger.tar`
 }
 
@@ -36,7 +36,10 @@ func (c *auditCmd) Run(a *app) (err error) {
 	if c.Offline && c.Path == "" {
 		return errors.New("--offline needs a node's directory or a backup to audit")
 	}
-	cfg := audit.Config{Rules: contracts.Rules{Templates: template.New()}, Dir: c.State, Progress: a.progress("replayed")}
+	if _, err := os.Stat(filepath.Join(c.Dir, "node.toml")); c.Dir != "" && err == nil {
+		return fmt.Errorf("--dir is where the audit keeps its progress, and %s is a node's; to audit that node, leave out the word --dir", c.Dir)
+	}
+	cfg := audit.Config{Rules: contracts.Rules{Templates: template.New()}, Dir: c.Dir, Progress: a.progress("replayed")}
 	if cfg.Trust, err = a.trust(); err != nil {
 		return err
 	}
@@ -64,7 +67,7 @@ func (c *auditCmd) Run(a *app) (err error) {
 	switch {
 	case errors.Is(err, api.ErrDenied):
 		return fmt.Errorf("%w\nunder `foil dev`, use auditor.env; any member can run `foil monitor`, or audit its own node's directory or backup", err)
-	case statusOf(err) == statusNoAnswer && c.State != "":
+	case statusOf(err) == statusNoAnswer && c.Dir != "":
 		return fmt.Errorf("%w\nrun the same command again to go on from here", err)
 	case err != nil:
 		return err
@@ -114,11 +117,6 @@ func (c *auditCmd) fail(a *app, f *audit.Fault) error {
 	return errNo
 }
 
-// facts returns a printer of the named lines under a verdict.
-func (a *app) facts() func(name, format string, args ...any) {
-	return func(name, format string, args ...any) { a.printf("  %-10s %s", name, fmt.Sprintf(format, args...)) }
-}
-
 func printAudit(a *app, r *audit.Report) error {
 	if a.JSON {
 		return a.printJSON(struct {
@@ -144,19 +142,4 @@ func printAudit(a *app, r *audit.Report) error {
 		fact("note", "%s", note)
 	}
 	return nil
-}
-
-// progress returns a function that tells of long work: every second on a terminal,
-// and less often into a log.
-func (a *app) progress(verb string) func(done, total uint64) {
-	every, last := 5*time.Second, time.Now()
-	if a.stderr.isTerminal() {
-		every = time.Second
-	}
-	return func(done, total uint64) {
-		if time.Since(last) >= every && done < total {
-			last = time.Now()
-			a.sayf("%s %d of %d entries (%d%%)", verb, done, total, done*100/total)
-		}
-	}
 }

@@ -72,7 +72,7 @@ func authorityStatus(err error) error {
 
 type authorityRunCmd struct {
 	Dir   string   `required:"" type:"nonempty" placeholder:"DIR" help:"Where the master key is kept."`
-	Group []string `sep:"none" placeholder:"NAME=POLICY" help:"A group to serve, and the policy that says who is in it. Repeat it for each."`
+	Group []string `sep:"none" placeholder:"NAME=POLICY" help:"A group to serve, and the policy that says who is in it. May be repeated."`
 }
 
 func (*authorityRunCmd) Help() string {
@@ -85,16 +85,9 @@ Example:
 }
 
 func (c *authorityRunCmd) Run(a *app) (err error) {
-	config := authority.Config{Dir: c.Dir, Groups: map[string]string{}, Log: a.messagingLog()}
-	for _, group := range c.Group {
-		name, policy, ok := strings.Cut(group, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
-			return fmt.Errorf("--group: %.80q is not NAME=POLICY, such as plant=country:TR", group)
-		}
-		if _, twice := config.Groups[name]; twice {
-			return fmt.Errorf("--group: %.80q is given twice", name)
-		}
-		config.Groups[name] = policy
+	config := authority.Config{Dir: c.Dir, Log: a.messagingLog()}
+	if config.Groups, err = parsePairs("--group", c.Group); err != nil {
+		return err
 	}
 	if config.Client, err = a.client(); err != nil {
 		return err

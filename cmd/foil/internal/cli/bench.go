@@ -11,12 +11,12 @@ import (
 )
 
 type benchCmd struct {
-	Duration   time.Duration `default:"10s" help:"How long to write."`
+	Duration   time.Duration `default:"10s" placeholder:"DURATION" help:"How long to write."`
 	Entries    int           `placeholder:"N" help:"Write this many entries instead, however long it takes."`
 	Rate       int           `placeholder:"N" help:"Write N entries a second, and measure the time to a receipt. The default is as fast as they are taken."`
 	Unsigned   bool          `help:"Log unsigned messages. The default is messages from 100 signers."`
-	Validators int           `default:"4" help:"Validators of the throw-away network."`
-	Dir        string        `type:"existingdir" help:"Where to put the throw-away network, to measure that disk. The default is the temporary directory."`
+	Validators int           `default:"4" placeholder:"N" help:"Validators of the throw-away network."`
+	Dir        string        `type:"existingdir" placeholder:"DIR" help:"Where to put the throw-away network, to measure that disk. The default is the temporary directory."`
 	Live       bool          `help:"Write to the ledger at --url instead. The entries, and the signers' keys, stay on it for ever."`
 }
 

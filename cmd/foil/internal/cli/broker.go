@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/tap/guard"
 )
 
@@ -56,9 +55,9 @@ func (c *brokerConfigCmd) Run(a *app) error {
 		return a.printJSON(settings)
 	}
 	if c.Certificates == "" {
-		a.sayf("RabbitMQ must be able to read %s. To keep copies elsewhere, give --certificates DIR.", strings.Join(settings.Files, " and "))
+		a.sayf("RabbitMQ must be able to read %s; to keep copies elsewhere, give --certificates DIR", strings.Join(settings.Files, " and "))
 	} else {
-		a.sayf("Copy %s to %s on each node, for RabbitMQ alone to read.", strings.Join(settings.Files, " and "), c.Certificates)
+		a.sayf("copy %s to %s on each node, for RabbitMQ alone to read", strings.Join(settings.Files, " and "), c.Certificates)
 	}
 	return a.printDocument("erlang", []byte(settings.AdvancedConfig))
 }
@@ -88,18 +87,13 @@ func (c *brokerServeCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	// A line that cannot be printed is no reason to lock everyone out. The frame remembers it.
-	if a.JSON {
-		_ = a.printJSONLine(map[string]any{"status": "ready", "listen": g.Addr().String()})
-	} else {
-		a.printf("ready: brokers may ask at %s", g.Addr())
-	}
+	a.ready(map[string]any{"listen": g.Addr().String()}, "brokers may ask at %s", g.Addr())
 	return g.Run(a.context())
 }
 
 type brokerDenialsCmd struct {
 	guardFile
-	Since string `default:"24h" placeholder:"DURATION" help:"Leave out what was last denied longer ago."`
+	Last time.Duration `default:"24h" placeholder:"DURATION" help:"Only what was denied in this much time, up to now."`
 }
 
 func (*brokerDenialsCmd) Help() string {
@@ -107,14 +101,10 @@ func (*brokerDenialsCmd) Help() string {
 
 Example:
 
-  foil broker denials --config guard.toml --since 10m`
+  foil broker denials --config guard.toml --last 10m`
 }
 
 func (c *brokerDenialsCmd) Run(a *app) error {
-	since, err := textfile.ParseDuration(c.Since)
-	if err != nil {
-		return fmt.Errorf("--since: %w", err)
-	}
 	config, err := guard.ReadConfig(c.File)
 	if err != nil {
 		return err
@@ -123,12 +113,12 @@ func (c *brokerDenialsCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(d guard.Denial) bool { return time.Since(d.Last) > since })
+	all = slices.DeleteFunc(all, func(d guard.Denial) bool { return time.Since(d.Last) > c.Last })
 	if a.JSON {
 		return a.printJSON(all)
 	}
 	if len(all) == 0 {
-		a.sayf("Nothing was denied in the last %s.", c.Since)
+		a.sayf("nothing was denied since %s", stamp(time.Now().Add(-c.Last)))
 		return nil
 	}
 	var rows [][]string
@@ -138,7 +128,7 @@ func (c *brokerDenialsCmd) Run(a *app) error {
 		}
 		rows = append(rows, []string{stamp(d.Last), strconv.FormatUint(d.Count, 10), d.Broker, d.Vhost, d.User, d.Asked, d.Reason})
 	}
-	return a.table([]string{"LAST", "TIMES", "BROKER", "VHOST", "USER", "ASKED TO", "REASON"}, rows)
+	return a.table([]string{"LAST", "TIMES", "BROKER", "VHOST", "USER", "ASKED", "REASON"}, rows)
 }
 
 type brokerOwnersCmd struct{ guardedBroker }

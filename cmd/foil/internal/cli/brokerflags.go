@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -31,7 +32,7 @@ func (f messagingFlags) broker(a *app) (tap.Broker, error) {
 type brokerFlags struct {
 	AMQP         string `name:"amqp" placeholder:"URL" help:"AMQP broker: amqp[s]://USER@HOST:PORT/VHOST."`
 	MQTT         string `name:"mqtt" placeholder:"URL" help:"MQTT broker: mqtt[s]://USER@HOST:PORT."`
-	MQTTVersion  string `name:"mqtt-version" placeholder:"3.1.1|5" help:"By default 5, or else 3.1.1."`
+	MQTTVersion  string `name:"mqtt-version" placeholder:"VERSION" complete:"3.1.1,5" help:"3.1.1 or 5. The default is 5, if the broker has it."`
 	Prefix       string `placeholder:"TOPIC" help:"Where a member's own broker lies in its namespace, such as factory/plant-2."`
 	PasswordFile string `placeholder:"FILE" help:"File with the broker's password, which may also be in FOIL_BROKER_PASSWORD."`
 	Login        bool   `help:"Log in with tokens signed by --key, at a broker that obeys the ledger."`
@@ -41,11 +42,13 @@ type brokerFlags struct {
 	BrokerKey    string `placeholder:"FILE" help:"Private key of that certificate."`
 }
 
+var errOneBroker = errors.New("give one of --amqp URL and --mqtt URL")
+
 func (f brokerFlags) broker(a *app) (b tap.Broker, err error) {
 	b = tap.Broker{URL: f.AMQP + f.MQTT, MQTTVersion: f.MQTTVersion, Prefix: f.Prefix}
 	switch {
 	case (f.AMQP == "") == (f.MQTT == ""):
-		return b, errors.New("give one of --amqp URL and --mqtt URL")
+		return b, errOneBroker
 	case strings.HasPrefix(f.AMQP, "mqtt") || strings.HasPrefix(f.MQTT, "amqp"):
 		return b, errors.New("--amqp takes an amqp:// URL, and --mqtt an mqtt:// one")
 	}
@@ -66,6 +69,45 @@ func (f brokerFlags) broker(a *app) (b tap.Broker, err error) {
 	}
 	b.TLS, err = tap.ReadTLS(f.BrokerCA, f.BrokerCert, f.BrokerKey)
 	return b, err
+}
+
+// brokerSettings are brokerFlags as a settings file has them.
+type brokerSettings struct {
+	URL          string `toml:"url"`
+	Prefix       string `toml:"prefix"`
+	PasswordFile string `toml:"password_file"`
+	PasswordEnv  string `toml:"password_env"` // The name of a variable.
+	Login        bool   `toml:"login"`
+	BrokerName   string `toml:"broker_name"`
+	CA           string `toml:"ca"`
+	Cert         string `toml:"cert"`
+	Key          string `toml:"key"`
+}
+
+func (f brokerSettings) read(a *app, beside func(string) string) (b tap.Broker, err error) {
+	b = tap.Broker{URL: f.URL, Prefix: f.Prefix}
+	if b.Password, err = tap.ReadPassword(beside(f.PasswordFile), f.PasswordEnv); err != nil {
+		return b, err
+	}
+	if f.Login {
+		b.Login, err = a.brokerLogin(f.URL, f.BrokerName)
+	} else if f.BrokerName != "" {
+		err = errors.New("broker_name needs login = true")
+	}
+	if err == nil {
+		b.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key))
+	}
+	return b, err
+}
+
+// besideFile resolves the paths in a settings file, which are relative to it.
+func besideFile(path string) func(name string) string {
+	return func(name string) string {
+		if name == "" || filepath.IsAbs(name) {
+			return name
+		}
+		return filepath.Join(filepath.Dir(path), name)
+	}
 }
 
 // brokerLogin logs in with a new token for each connection, made out to name or

@@ -112,7 +112,7 @@ func (c *capabilityGetCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	a.sayf("The token lasts %s.", life)
+	a.sayf("the token lasts %s", life)
 	return a.result(map[string]any{"token": token, "expires_in": life.Seconds()}, "%s", token)
 }
 
@@ -127,7 +127,7 @@ func (a *app) readCapability(path string) (string, error) {
 
 type capabilityHeadersCmd struct {
 	Token  string `required:"" placeholder:"FILE" help:"The token, or - for the standard input."`
-	Method string `default:"GET" help:"The request's method."`
+	Method string `default:"GET" placeholder:"METHOD" help:"The request's method."`
 	Target string `arg:"" name:"url" help:"The request's URL."`
 }
 
@@ -180,7 +180,7 @@ func (f issuerFlags) keys(a *app) (all []*pki.PublicKey, _ error) {
 
 type capabilityCheckCmd struct {
 	issuerFlags
-	Action   string   `required:"" enum:"read,write" help:"read or write."`
+	Action   string   `required:"" enum:"read,write" placeholder:"ACTION" help:"read or write."`
 	Resource string   `required:"" placeholder:"NAME" help:"What is acted on."`
 	Reading  []string `placeholder:"NAME=VALUE" sep:"none" help:"A local reading with its unit, like temperature=22.5Cel. May be repeated."`
 	Token    string   `arg:"" help:"The token's file, or - for the standard input."`

@@ -53,7 +53,7 @@ func (f dryRunFlag) enact(a *app, client *api.Client, body contracts.ContractBod
 	done := contractResult{Contract: body.ContractID(ack.Index), Index: ack.Index}
 	// The statement is logged either way, and whoever closes need not be a party.
 	if err := done.read(a, client); err != nil && !errors.Is(err, api.ErrDenied) {
-		a.sayf("The statement is logged, but its effect could not be read: %v", err)
+		a.sayf("the statement is logged, but its effect could not be read: %v", err)
 	}
 	if _, opened := body.(contracts.OpenContract); opened {
 		a.sayf("%s", done)

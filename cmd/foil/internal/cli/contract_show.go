@@ -2,25 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/counterfoil/counterfoil/contracts"
 )
-
-// gathered returns all that a paged list yields.
-func gathered[T any](items iter.Seq2[T, error]) ([]T, error) {
-	var all []T
-	for item, err := range items {
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, item)
-	}
-	return all, nil
-}
 
 type contractListCmd struct {
 	All bool `help:"Also list those that are concluded or cancelled."`

@@ -9,7 +9,7 @@ import (
 
 type devCmd struct {
 	Dir        string `required:"" placeholder:"DIR" help:"Where the network lives. It is reopened if it exists."`
-	Validators *int   `placeholder:"N" help:"From 1 to 7 (default: 4, or as many as DIR has)."`
+	Validators *int   `placeholder:"N" help:"From 1 to 7. The default is 4, or as many as DIR has."`
 	Verbose    bool   `help:"Show the nodes' whole log, not only their errors."`
 }
 
@@ -40,7 +40,10 @@ func (c devCmd) Run(a *app) error {
 		return err
 	}
 	if a.JSON {
-		err = a.printJSONLine(summarise(local.Network, c.Dir))
+		err = a.printJSONLine(struct {
+			Status string `json:"status"`
+			networkSummary
+		}{"ready", summarise(local.Network, c.Dir)})
 	} else {
 		a.printf("ready: %s at %s", local.Trust().Ledger(), strings.Join(local.URLs(), ","))
 		a.sayf("in another shell, act as any of %s:", strings.Join(local.Members(), ", "))

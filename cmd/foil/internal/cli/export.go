@@ -12,7 +12,7 @@ import (
 )
 
 type exportCmd struct {
-	Out      string     `required:"" type:"nonempty" placeholder:"DIR" help:"The folder to make. Never overwritten."`
+	Out      string     `short:"o" required:"" type:"nonempty" placeholder:"DIR" help:"The folder to make. Never overwritten."`
 	Complete bool       `help:"Prove that nothing is left out, by adding every entry of the period, whoever it concerns. For auditors."`
 	Select   queryFlags `embed:""`
 }

@@ -8,7 +8,7 @@ type gatewayCmd struct {
 	Topic   []string     `required:"" sep:"none" placeholder:"PATTERN" help:"Unsigned traffic to sign. May be repeated."`
 	Under   string       `required:"" placeholder:"TOPIC" help:"Where the signed copies go: with factory/signed, factory/a/b goes to factory/signed/a/b."`
 	Queue   string       `placeholder:"NAME" help:"AMQP queue or MQTT session that collects messages while the gateway is away."`
-	MaxBody int          `placeholder:"BYTES" help:"Largest body to sign. By default 8 MiB."`
+	MaxBody byteSize     `placeholder:"SIZE" help:"Largest body to sign. The default is 8 MiB."`
 	Flags   publishFlags `embed:""`
 }
 
@@ -26,7 +26,7 @@ func (c *gatewayCmd) Run(a *app) error {
 		return err
 	}
 	g, err := tap.NewGateway(a.context(), tap.GatewayConfig{
-		PublisherConfig: publisher, Topics: c.Topic, Under: c.Under, Queue: c.Queue, MaxBody: c.MaxBody,
+		PublisherConfig: publisher, Topics: c.Topic, Under: c.Under, Queue: c.Queue, MaxBody: int(c.MaxBody),
 	})
 	if err != nil {
 		return tapStatus(err)
@@ -35,11 +35,7 @@ func (c *gatewayCmd) Run(a *app) error {
 	if c.Queue == "" {
 		a.sayf("warning: without --queue, what is published while the gateway is away will not be signed")
 	}
-	if a.JSON {
-		_ = a.printJSONLine(map[string]string{"status": "ready"})
-	} else {
-		a.printf("ready: unsigned messages are signed under %s", c.Under)
-	}
+	a.ready(nil, "unsigned messages are signed under %s", c.Under)
 	err = g.Run(a.context())
 	signed, passed := g.Counts()
 	a.sayf("signed %d, passed over %d", signed, passed)

@@ -39,7 +39,7 @@ Example:
 
 type keyNewCmd struct {
 	Out     string `short:"o" required:"" placeholder:"FILE" help:"Where to write it: PKCS#8 PEM, or a JWK if the name ends in .jwk or .json."`
-	Alg     string `default:"Ed25519" placeholder:"ALG" help:"Ed25519 (the default), ES256, ES384, ES512, or PS256 for RSA."`
+	Alg     string `default:"Ed25519" placeholder:"ALG" complete:"Ed25519,ES256,ES384,ES512,PS256" help:"Ed25519, ES256, ES384, ES512, or PS256 for RSA."`
 	Protect *bool  `negatable:"" help:"Protect it with a passphrase. The default is to do so if --passphrase-file is set."`
 }
 

@@ -32,6 +32,7 @@ const (
 
 type keyImportCmd struct {
 	Generate string `placeholder:"DIR" help:"For a row with no key, use DIR/SUBJECT.key, and make it if it is missing."`
+	Member   string `placeholder:"MEMBER" help:"Read a bare name such as press-7 as MEMBER/press-7."`
 	DryRun   bool   `help:"Show how each row is read. Nothing is written and no node is asked."`
 	File     string `arg:"" help:"The CSV file, or - for the standard input."`
 }
@@ -70,6 +71,11 @@ func (r *importRow) fail(err error) {
 }
 
 func (c *keyImportCmd) Run(a *app) error {
+	if c.Member != "" {
+		if err := topic.CheckMember(c.Member); err != nil {
+			return fmt.Errorf("--member: %w", err)
+		}
+	}
 	data, err := a.read(c.File, fleet.MaxSize)
 	if err != nil {
 		return err
@@ -146,6 +152,7 @@ func (im *importer) applyAll(rows []*importRow) {
 	// Once the ledger stops answering, no other row waits to find out the same.
 	ctx, stop := context.WithCancel(im.app.context())
 	defer stop()
+	say := im.app.occasionally()
 	var workers sync.WaitGroup
 	for range importWorkers {
 		workers.Go(func() {
@@ -153,8 +160,8 @@ func (im *importer) applyAll(rows []*importRow) {
 				if !im.applySubject(ctx, bySubject[name]) {
 					stop()
 				}
-				if left := len(queue); left > 0 && left%500 == 0 {
-					im.app.sayf("%d subjects to go", left)
+				if left := len(queue); left > 0 {
+					say("%s to go", counted(left, "subject"))
 				}
 			}
 		})
@@ -183,7 +190,11 @@ func (im *importer) applySubject(ctx context.Context, rows []*importRow) bool {
 // the row gives, and the rules say whether they changed.
 func (im *importer) apply(ctx context.Context, row *importRow) error {
 	if topic.Owner(row.Subject) != im.member {
-		return &contracts.Refusal{Code: contracts.CodeOtherMember, Reason: fmt.Sprintf("you are an admin of %s, whose subjects begin with %[1]s/", im.member)}
+		reason := fmt.Sprintf("you are an admin of %s, whose subjects begin with %[1]s/", im.member)
+		if !strings.Contains(row.Subject, "/") {
+			reason += "; --member " + im.member + " adds that"
+		}
+		return &contracts.Refusal{Code: contracts.CodeOtherMember, Reason: reason}
 	}
 	register, err := im.needsRegistering(ctx, row)
 	if err != nil {

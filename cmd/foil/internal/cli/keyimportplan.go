@@ -38,6 +38,9 @@ func newImportPlan(a *app, c *keyImportCmd, ledger string) *importPlan {
 func (p *importPlan) prepare(table []fleet.Row) []*importRow {
 	rows := make([]*importRow, len(table))
 	for i, r := range table {
+		if m := p.cmd.Member; m != "" && r.Subject != "" && r.Subject != m && !strings.Contains(r.Subject, "/") {
+			r.Subject = m + "/" + r.Subject
+		}
 		rows[i] = &importRow{Line: r.Line, Subject: r.Subject, Result: rowReady, Roles: r.Roles, Scope: r.Scope}
 		if err := p.prepareRow(rows[i], r); err != nil {
 			rows[i].fail(err)
@@ -65,12 +68,15 @@ func (p *importPlan) prepareRow(row *importRow, r fleet.Row) (err error) {
 		if slices.Contains(row.Purposes, contracts.PurposeAdmin) {
 			return errors.New("admin keys are not imported; use `foil key register --purpose admin`")
 		}
-		if row.key, err = p.keyOf(r); err != nil {
+		if row.key, err = p.keyOf(r, row.Purposes); err != nil {
 			return err
 		}
 	}
 	if row.key.Key != nil {
 		row.ID = row.key.Key.ID()
+		if err := checkFit(row.key.Key, row.Purposes); err != nil {
+			return err
+		}
 	}
 	return p.claim(row)
 }
@@ -99,11 +105,11 @@ func (p *importPlan) claim(row *importRow) error {
 	return nil
 }
 
-func (p *importPlan) keyOf(r fleet.Row) (key contracts.ProvenKey, err error) {
+func (p *importPlan) keyOf(r fleet.Row, purposes []contracts.Purpose) (key contracts.ProvenKey, err error) {
 	switch {
 	case r.Key != "":
 	case p.cmd.Generate != "" && r.Proof == "":
-		return p.generated(r.Subject)
+		return p.generated(r.Subject, purposes)
 	default:
 		return key, errors.New(`the row has no key; name one, write "none", or use --generate DIR`)
 	}
@@ -150,7 +156,7 @@ func (p *importPlan) readCell(cell string) (data []byte, name string, err error)
 
 // generated returns the subject's key in the --generate directory. The file is
 // durable before the key is registered, so a second run finds the same one.
-func (p *importPlan) generated(subject string) (key contracts.ProvenKey, err error) {
+func (p *importPlan) generated(subject string, purposes []contracts.Purpose) (key contracts.ProvenKey, err error) {
 	name, err := filepath.Localize(subject + ".key")
 	if err != nil {
 		return key, fmt.Errorf("the subject cannot be a file's name here: %w", err)
@@ -160,7 +166,7 @@ func (p *importPlan) generated(subject string) (key contracts.ProvenKey, err err
 		if p.cmd.DryRun {
 			return key, nil
 		}
-		if err := writeDeviceKey(path); err != nil {
+		if err := writeDeviceKey(path, purposes); err != nil {
 			return key, err
 		}
 	}
@@ -172,8 +178,12 @@ func (p *importPlan) generated(subject string) (key contracts.ProvenKey, err err
 	return key, inFile(path, err)
 }
 
-func writeDeviceKey(path string) error {
-	key, err := pki.GenerateKey("Ed25519")
+func writeDeviceKey(path string, purposes []contracts.Purpose) error {
+	algorithm := "Ed25519"
+	if slices.Contains(purposes, contracts.PurposeEncrypt) {
+		algorithm = "ES256"
+	}
+	key, err := pki.GenerateKey(algorithm)
 	if err != nil {
 		return err
 	}

@@ -105,9 +105,17 @@ func parsePurposes(typed []string) ([]contracts.Purpose, error) {
 	return slices.Compact(purposes), nil
 }
 
+// checkFit refuses a key that cannot serve its purposes, which are fixed once it is registered.
+func checkFit(key *pki.PublicKey, purposes []contracts.Purpose) error {
+	if slices.Contains(purposes, contracts.PurposeEncrypt) {
+		return key.CheckEncrypt()
+	}
+	return nil
+}
+
 type keyRegisterCmd struct {
-	Subject   string      `required:"" placeholder:"NAME" help:"Whom the key speaks for, as MEMBER/NAME. An admin key's subject is MEMBER."`
-	Purpose   []string    `placeholder:"PURPOSE" help:"Any of sign (the default), encrypt and admin."`
+	Subject   string      `required:"" placeholder:"SUBJECT" help:"Whom the key speaks for, as MEMBER/NAME. An admin key's subject is MEMBER."`
+	Purpose   []string    `placeholder:"PURPOSE" complete:"sign,encrypt,admin" help:"Any of sign (the default), encrypt and admin."`
 	NotBefore time.Time   `placeholder:"TIME" help:"When the key becomes valid. The default is at once."`
 	End       keyEndFlags `embed:""`
 	File      string      `arg:"" help:"The private key, which only signs a proof and stays here, or a request from \"foil key prove\"."`
@@ -138,6 +146,9 @@ func (c *keyRegisterCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	if err := checkFit(key.Key, purposes); err != nil {
+		return inFile(c.File, err)
+	}
 	change := keyChange{Result: "registered", ID: key.Key.ID(), Subject: c.Subject}
 	ack, err := client.Submit(a.context(), contracts.RegisterKey{
 		Subject: c.Subject, Key: key.Key, Proof: key.Proof, Purposes: purposes, NotBefore: c.NotBefore, NotAfter: c.End.end(c.NotBefore),
@@ -156,7 +167,7 @@ func (c *keyRegisterCmd) Run(a *app) error {
 }
 
 type keyRotateCmd struct {
-	Overlap time.Duration `default:"24h" placeholder:"DURATION" help:"How long the old key stays good (default: 24h)."`
+	Overlap time.Duration `default:"24h" placeholder:"DURATION" help:"How long the old key stays good."`
 	End     keyEndFlags   `embed:""`
 	Old     string        `arg:"" help:"The old key's file or id."`
 	New     string        `arg:"" help:"The new private key, or a request from \"foil key prove\"."`
@@ -191,6 +202,9 @@ func (c *keyRotateCmd) Run(a *app) error {
 	if old.ReplacedBy != nil && *old.ReplacedBy == change.ID && hasReplaced(a.context(), client, change.ID, id) {
 		change.Result = "unchanged"
 		return a.result(change, "key %s has already replaced %s", change.ID, id)
+	}
+	if err := checkFit(key.Key, old.Purposes); err != nil {
+		return inFile(c.New, err)
 	}
 	ack, err := client.Submit(a.context(), contracts.RotateKey{
 		Old: id, Key: key.Key, Proof: key.Proof, OverlapSeconds: int64(c.Overlap / time.Second), NotAfter: c.End.end(time.Time{}),

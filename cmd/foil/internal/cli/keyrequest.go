@@ -13,7 +13,7 @@ import (
 )
 
 type keyProveCmd struct {
-	Subject string `required:"" placeholder:"NAME" help:"The subject that the key is to speak for, as MEMBER/NAME."`
+	Subject string `required:"" placeholder:"SUBJECT" help:"The subject that the key is to speak for, as MEMBER/NAME."`
 	Ledger  string `placeholder:"NAME" help:"The ledger's full name, if there is no trust file at hand."`
 	File    string `arg:"" help:"The private key."`
 }

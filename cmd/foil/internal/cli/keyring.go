@@ -128,7 +128,7 @@ func explainNoSecret(err error) error {
 
 type keyringExportCmd struct {
 	Secret secretChoice `embed:""`
-	Out    string       `required:"" placeholder:"FILE" help:"File to write. It is never overwritten."`
+	Out    string       `short:"o" required:"" placeholder:"FILE" help:"File to write. It is never overwritten."`
 }
 
 func (*keyringExportCmd) Help() string {

@@ -10,16 +10,16 @@ import (
 
 // listenFlags are for commands that serve HTTP until they are interrupted.
 type listenFlags struct {
-	Listen    string `default:"127.0.0.1:0" placeholder:"HOST:PORT" help:"Where to listen. By default a free port on this machine."`
-	PublicURL string `name:"public-url" placeholder:"URL" help:"Where callers reach it, if that is not the address above."`
-	Cert      string `placeholder:"FILE" help:"Certificate to serve TLS with. It is read again when it changes."`
-	CertKey   string `placeholder:"FILE" help:"Private key of that certificate."`
+	Listen     string `default:"127.0.0.1:0" placeholder:"HOST:PORT" help:"Where to listen. Port 0 picks a free one."`
+	PublicURL  string `name:"public-url" placeholder:"URL" help:"Where callers reach it, if that is not the address above."`
+	ListenCert string `placeholder:"FILE" help:"Certificate to serve TLS with. It is read again when it changes."`
+	ListenKey  string `placeholder:"FILE" help:"Private key of that certificate."`
 }
 
 // serve prints a line holding "ready" once the handler for the public URL is serving.
 func (f listenFlags) serve(a *app, handlerAt func(url string) (http.Handler, error)) error {
 	l, err := server.Listen(server.ListenConfig{
-		Address: f.Listen, CertFile: f.Cert, KeyFile: f.CertKey, AllowPlainHTTP: a.AllowPlainHTTP, Logger: a.messagingLog(),
+		Address: f.Listen, CertFile: f.ListenCert, KeyFile: f.ListenKey, AllowPlainHTTP: a.AllowPlainHTTP, Logger: a.messagingLog(),
 	})
 	if err != nil {
 		return err
@@ -38,9 +38,7 @@ func (f listenFlags) serve(a *app, handlerAt func(url string) (http.Handler, err
 	}
 	interrupted, failed := a.context().Done(), make(chan error, 1)
 	go func() { failed <- l.Serve(handler) }()
-	if err := a.result(map[string]string{"ready": f.PublicURL}, "ready: %s", f.PublicURL); err != nil {
-		return err
-	}
+	a.ready(map[string]any{"url": f.PublicURL}, "%s", f.PublicURL)
 	select {
 	case <-interrupted:
 		return nil

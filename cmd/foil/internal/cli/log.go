@@ -88,7 +88,7 @@ func (c *logCmd) Run(a *app) error {
 		defer close(items)
 		readErr = reader.readAll(ctx, files, items)
 	}()
-	w := &logWriter{app: a, client: client, spool: rand.Text(), each: c.Each}
+	w := &logWriter{app: a, client: client, spool: rand.Text(), each: c.Each, progress: a.occasionally()}
 	if err = w.writeAll(ctx, items); err == nil {
 		err = readErr
 	}
@@ -151,11 +151,14 @@ func (c *logCmd) summarise(a *app, files []*loggedFile, total int) error {
 	return nil
 }
 
+const logProgressBatch = 100
+
 // A logWriter sends items to the ledger in order, a batch at a time.
 type logWriter struct {
-	app    *app
-	client *api.Client
-	each   bool
+	app      *app
+	client   *api.Client
+	each     bool
+	progress func(format string, args ...any)
 
 	spool   string
 	number  uint64
@@ -217,6 +220,10 @@ func (w *logWriter) flush(ctx context.Context) error {
 		if err := w.record(item, ack.Index+1+uint64(i)); err != nil {
 			return err
 		}
+	}
+	// A short batch means that the input is a trickle, which is no long work.
+	if !w.each && len(w.pending) >= logProgressBatch {
+		w.progress("logged %s", counted(w.logged, "message"))
 	}
 	w.batch.Reset()
 	w.pending = w.pending[:0]

@@ -16,8 +16,8 @@ import (
 )
 
 type brokerTokenCmd struct {
-	For  string        `required:"" placeholder:"NAME" help:"The broker's name, as its backend's settings give it."`
-	Life time.Duration `default:"5m" placeholder:"DURATION" help:"How long it can open connections; an hour at most."`
+	Broker   string        `required:"" placeholder:"NAME" help:"The broker's name, as its backend's settings give it."`
+	ValidFor time.Duration `default:"5m" placeholder:"DURATION" help:"How long it can open connections; an hour at most."`
 }
 
 func (*brokerTokenCmd) Help() string {
@@ -25,7 +25,7 @@ func (*brokerTokenCmd) Help() string {
 
 Example:
 
-	foil broker token --for mq.example --key press-7.key`
+	foil broker token --broker mq.example --key press-7.key`
 }
 
 func (c *brokerTokenCmd) Run(a *app) error {
@@ -33,7 +33,7 @@ func (c *brokerTokenCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	token, err := login.Token(signer, c.For, c.Life)
+	token, err := login.Token(signer, c.Broker, c.ValidFor)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (c *passwordSetCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	a.sayf("The user %s now logs in as %s.", result.User, c.Subject)
+	a.sayf("the user %s now logs in as %s", result.User, c.Subject)
 	if c.From != "" && !a.JSON {
 		return nil
 	}
@@ -173,14 +173,14 @@ func (c *passwordListCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	subjects := map[string]string{}
+	var listed []map[string]string
 	var rows [][]string
 	for _, name := range slices.Sorted(maps.Keys(users)) {
-		subjects[name] = users[name].Subject
+		listed = append(listed, map[string]string{"user": name, "subject": users[name].Subject})
 		rows = append(rows, []string{name, users[name].Subject})
 	}
 	if a.JSON {
-		return a.printJSON(subjects)
+		return a.printJSON(listed)
 	}
 	return a.table([]string{"USER", "SUBJECT"}, rows)
 }

@@ -12,7 +12,7 @@ import (
 
 type passwordImportCmd struct {
 	passwordFileFlag
-	Member      string `required:"" help:"The member whose devices they are."`
+	Member      string `required:"" placeholder:"MEMBER" help:"The member whose devices they are."`
 	Definitions string `arg:"" help:"The output of rabbitmqctl export_definitions, or - for the standard input."`
 }
 

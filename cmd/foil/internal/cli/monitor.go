@@ -18,9 +18,9 @@ import (
 const maxWebhookFile = 16 << 10
 
 type monitorCmd struct {
-	State       string        `type:"nonempty" default:"foil-monitor" placeholder:"DIR" help:"Keeps the last checkpoint and the evidence of forks (default: foil-monitor)."`
-	Every       time.Duration `default:"5s" placeholder:"DURATION" help:"How often to ask the nodes (default: 5s)."`
-	Stall       time.Duration `default:"1m" placeholder:"DURATION" help:"How long a node may go without a fresh checkpoint (default: 1m)."`
+	Dir         string        `type:"nonempty" default:"foil-monitor" placeholder:"DIR" help:"Keeps the last checkpoint and the evidence of forks."`
+	Every       time.Duration `default:"5s" placeholder:"DURATION" help:"How often to ask the nodes."`
+	Stall       time.Duration `default:"1m" placeholder:"DURATION" help:"How long a node may go without a fresh checkpoint."`
 	Once        bool          `xor:"until,serve" help:"Check once, print each node's state and exit."`
 	KeepGoing   bool          `xor:"until" help:"Do not exit at an alarm. Implied by --metrics."`
 	Metrics     string        `xor:"serve" type:"nonempty" placeholder:"HOST:PORT" help:"Serve Prometheus metrics at /metrics."`
@@ -33,7 +33,7 @@ func (*monitorCmd) Help() string {
 Example:
 
 	foil monitor --once
-	foil monitor --state /var/lib/foil-monitor --metrics 127.0.0.1:9464 --webhook-file hook.url`
+	foil monitor --dir /var/lib/foil-monitor --metrics 127.0.0.1:9464 --webhook-file hook.url`
 }
 
 // A watch is a monitor and all the ways in which it raises an alarm.
@@ -66,7 +66,7 @@ func (c *monitorCmd) Run(a *app) (err error) {
 		return err
 	}
 	w.alarms.Ledger = trust.Ledger()
-	w.monitor, err = audit.OpenMonitor(audit.MonitorConfig{Trust: trust, Nodes: audit.Sources(client.Replicas()), Dir: c.State, Stall: c.Stall})
+	w.monitor, err = audit.OpenMonitor(audit.MonitorConfig{Trust: trust, Nodes: audit.Sources(client.Replicas()), Dir: c.Dir, Stall: c.Stall})
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type networkCmd struct {
 
 type networkFoundCmd struct {
 	Cards []string `arg:"" name:"card" help:"Every founder's card, in any order."`
-	Out   string   `default:"trust.json" placeholder:"FILE" help:"Where to write the trust file (default: trust.json). Never overwritten."`
+	Out   string   `short:"o" default:"trust.json" placeholder:"FILE" help:"Where to write the trust file. Never overwritten."`
 }
 
 func (networkFoundCmd) Help() string {
@@ -102,7 +102,7 @@ func (a *app) describeTrust(trust *receipt.Trust) error {
 
 type networkGenerateCmd struct {
 	Manifest string `arg:"" help:"A manifest's file, or one that is built in: single, four or followers."`
-	Out      string `required:"" placeholder:"DIR" help:"A new or empty directory."`
+	Out      string `short:"o" required:"" placeholder:"DIR" help:"A new or empty directory."`
 	BasePort *int   `placeholder:"PORT" help:"In place of the manifest's first port. 0 picks free ports."`
 }
 

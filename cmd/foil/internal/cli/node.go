@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/internal/disk"
@@ -24,7 +26,7 @@ type nodeCmd struct {
 
 // nodeConfigFlag is how commands find a node that has joined a ledger.
 type nodeConfigFlag struct {
-	Config string `default:"node.toml" placeholder:"FILE" help:"The node's config (default: node.toml)."`
+	Config string `default:"node.toml" placeholder:"FILE" help:"The node's config."`
 }
 
 type nodeRunCmd struct {
@@ -33,7 +35,7 @@ type nodeRunCmd struct {
 }
 
 func (nodeRunCmd) Help() string {
-	return `Serves until SIGTERM or Ctrl-C, and logs to stderr. The exit status is 0 after a clean stop, 2 if the node cannot start, and 3 if it halts.
+	return `Serves until SIGTERM or Ctrl-C, and logs to stderr. It prints "ready" once it has caught up and reaches a quorum. The exit status is 0 after a clean stop, 2 if the node cannot start, and 3 if it halts.
 
 Example:
 
@@ -55,14 +57,31 @@ func (c nodeRunCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	if awaitReady(ctx, service) {
+		a.ready(map[string]any{"url": service.URL()}, "level with the ledger, and serving at %s", service.URL())
+	}
 	if service.Wait(ctx) != nil {
 		return withStatus(statusNoAnswer, nil) // The log has the cause, in the log's format.
 	}
 	return nil
 }
 
+// awaitReady reports whether the node came to take writes before it was stopped.
+func awaitReady(ctx context.Context, service *networks.Service) bool {
+	for !service.Node().Status().Ready {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-service.Done():
+			return false
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return true
+}
+
 type nodeBackupCmd struct {
-	Out string `required:"" placeholder:"FILE" help:"Where to write the archive, or - for stdout. Never overwritten."`
+	Out string `short:"o" required:"" placeholder:"FILE" help:"Where to write the archive, or - for the standard output. Never overwritten."`
 }
 
 func (nodeBackupCmd) Help() string {
@@ -78,8 +97,13 @@ func (c nodeBackupCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	backup := func(w io.Writer) error { return client.Backup(a.context(), w) }
+	backup := func(w io.Writer) error {
+		return client.Backup(a.context(), io.MultiWriter(w, a.byteProgress("copied")))
+	}
 	if c.Out == "-" {
+		if a.JSON {
+			return errors.New("with --json the standard output is for the result: give --out FILE")
+		}
 		if a.stdout.isTerminal() {
 			return errors.New("a backup is not for a terminal: redirect it, or give --out FILE")
 		}
@@ -91,12 +115,12 @@ func (c nodeBackupCmd) Run(a *app) error {
 	} else if err != nil {
 		return err
 	}
-	return a.result(map[string]any{"file": c.Out, "bytes": size}, "wrote %s (%d bytes)", c.Out, size)
+	return a.result(map[string]any{"file": c.Out, "size": size}, "wrote %s (%d bytes)", c.Out, size)
 }
 
 type nodeRestoreCmd struct {
 	nodeConfigFlag
-	File string `arg:"" help:"The archive, or - for stdin."`
+	File string `arg:"" help:"The archive, or - for the standard input."`
 }
 
 func (nodeRestoreCmd) Help() string {
@@ -121,7 +145,8 @@ func (c nodeRestoreCmd) Run(a *app) error {
 		defer f.Close()
 		archive = f
 	}
-	if err := networks.Restore(config, archive); err != nil {
+	defer a.working("restoring")()
+	if err := networks.Restore(config, io.TeeReader(archive, a.byteProgress("read"))); err != nil {
 		return err
 	}
 	return a.result(map[string]string{"dir": config.Dir}, "restored %s", config.Dir)
@@ -142,6 +167,7 @@ func (c nodeReindexCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	defer a.working("rebuilding the index")()
 	if err := chain.Reindex(config.Dir); err != nil {
 		return err
 	}

@@ -19,17 +19,17 @@ import (
 
 type nodeInitCmd struct {
 	Dir     string   `required:"" placeholder:"DIR" help:"Directory for the node. It is made if need be."`
-	Member  string   `required:"" placeholder:"NAME" help:"Your organisation's name on the ledger, and its topic namespace."`
+	Member  string   `required:"" placeholder:"MEMBER" help:"Your organisation's name on the ledger, and its topic namespace."`
 	Network string   `xor:"network" placeholder:"NAME" help:"The name that all founders agreed on."`
-	Joining string   `xor:"network" placeholder:"TRUSTFILE" help:"In place of --network: the ledger exists already."`
+	Joining string   `xor:"network" placeholder:"FILE" help:"In place of --network: the ledger exists already."`
 	Role    []string `placeholder:"ROLE" help:"A role to ask for, such as auditor."`
-	Admin   []string `sep:"none" xor:"admin" placeholder:"KEYFILE" help:"An existing admin key, or its public part, in place of a new one. Repeatable."`
+	Admin   []string `sep:"none" xor:"admin" placeholder:"FILE" help:"An existing admin key, or its public part, in place of a new one. May be repeated."`
 	Protect bool     `xor:"admin" help:"Protect the new admin key with a passphrase."`
 
-	Name     string `placeholder:"NAME" help:"The node's name (default: the member's)."`
+	Name     string `placeholder:"NAME" help:"The node's name. The default is the member's."`
 	Address  string `placeholder:"HOST:PORT" help:"Where other nodes can reach this one."`
 	Follower bool   `help:"The node holds a copy and does not vote."`
-	API      string `name:"api" placeholder:"HOST:PORT" help:"Where the API listens (default: 127.0.0.1:26601)."`
+	API      string `name:"api" placeholder:"HOST:PORT" help:"Where the API listens. The default is 127.0.0.1:26601."`
 	APICert  string `name:"api-cert" placeholder:"FILE" help:"The API's TLS certificate."`
 	APIKey   string `name:"api-key" placeholder:"FILE" help:"Its private key."`
 	NoNode   bool   `help:"The member runs no node: make only an admin key and a card."`
@@ -147,13 +147,16 @@ func (a *app) reportCard(path string, c *card.Card) error {
 	if len(unsigned) > 0 {
 		return a.result(result, "%s awaits the signature of key %s: its holder runs `foil node sign`", path, unsigned[0])
 	}
+	for _, admin := range c.Admins {
+		a.sayf("the others should confirm with you that your admin key is %s", admin.ID())
+	}
 	return a.result(result, "%s is ready to send", path)
 }
 
 type nodeSignCmd struct {
 	Card    string `arg:"" help:"The card. It is changed in place."`
-	Admin   string `required:"" placeholder:"KEYFILE" help:"A private admin key that the card names."`
-	Joining string `placeholder:"TRUSTFILE" help:"Also prove possession of the key to this existing ledger."`
+	Admin   string `required:"" placeholder:"FILE" help:"A private admin key that the card names."`
+	Joining string `placeholder:"FILE" help:"Also prove possession of the key to this existing ledger."`
 }
 
 func (nodeSignCmd) Help() string {
@@ -203,11 +206,11 @@ func (c nodeSignCmd) Run(a *app) error {
 }
 
 type nodeJoinCmd struct {
-	File        string   `arg:"" name:"trustfile" help:"The trust file, or - for stdin."`
+	File        string   `arg:"" name:"trustfile" help:"The trust file, or - for the standard input."`
 	Dir         string   `required:"" placeholder:"DIR" help:"The directory that \"foil node init\" made."`
 	Fingerprint string   `placeholder:"HEX" help:"The fingerprint that the other members confirmed to you. Without it, the file is only shown."`
 	Admitted    bool     `help:"The card was made for the founding, but comes in by a vote."`
-	OtherNode   []string `placeholder:"NAME" help:"A node on another of your member's founding cards. Repeatable."`
+	OtherNode   []string `placeholder:"NAME" help:"A node on another of your member's founding cards. May be repeated."`
 }
 
 func (nodeJoinCmd) Help() string {

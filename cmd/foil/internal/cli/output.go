@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"strings"
 	"sync"
@@ -21,7 +22,7 @@ import (
 type output struct {
 	mu      sync.Mutex
 	w       io.Writer
-	written bool
+	written time.Time
 	err     error
 }
 
@@ -29,13 +30,15 @@ func (o *output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	n, err := o.w.Write(p)
-	if o.written = true; err != nil {
+	if o.written = time.Now(); err != nil {
 		o.err = err
 	}
 	return n, err
 }
 
-func (o *output) used() bool {
+func (o *output) used() bool { return !o.lastUsed().IsZero() }
+
+func (o *output) lastUsed() time.Time {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.written
@@ -74,6 +77,19 @@ func (a *app) result(v any, format string, args ...any) error {
 	}
 	a.printf(format, args...)
 	return nil
+}
+
+// ready announces a service with one line: "ready: " and the text, or with --json
+// the fields and "status". A line that cannot be printed is no reason to stop
+// serving; the exit status tells of it.
+func (a *app) ready(fields map[string]any, format string, args ...any) {
+	if !a.JSON {
+		a.printf("ready: "+format, args...)
+		return
+	}
+	line := map[string]any{"status": "ready"}
+	maps.Copy(line, fields)
+	_ = a.printJSONLine(line)
 }
 
 // printJSON prints a command's one result.
@@ -134,4 +150,9 @@ func counted(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// facts returns a printer of the named lines under a verdict.
+func (a *app) facts() func(name, format string, args ...any) {
+	return func(name, format string, args ...any) { a.printf("  %-10s %s", name, fmt.Sprintf(format, args...)) }
 }

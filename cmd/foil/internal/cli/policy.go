@@ -57,7 +57,7 @@ func (n resourceNames) request(subject, action string, context map[string]any) (
 
 type policyDecideCmd struct {
 	Subject  string        `required:"" placeholder:"SUBJECT" help:"Who asks: a subject or a member."`
-	Action   string        `required:"" placeholder:"ACTION" help:"read, write or configure."`
+	Action   string        `required:"" placeholder:"ACTION" complete:"read,write,configure" help:"read, write or configure."`
 	Resource resourceNames `embed:""`
 	Context  []string      `sep:"none" placeholder:"NAME=VALUE" help:"A value for input.context, read as JSON if it is JSON. May be repeated."`
 	Log      bool          `help:"Put the decision on the ledger, under your name."`
@@ -97,7 +97,7 @@ func (c *policyDecideCmd) Run(a *app) error {
 		if err := recorder.Flush(a.context()); err != nil {
 			return fmt.Errorf("logging the decision: %w", err)
 		}
-		a.sayf("Logged %s.", counted(int(recorder.Counts().Logged), "decision"))
+		a.sayf("logged %s", counted(int(recorder.Counts().Logged), "decision"))
 	}
 	if err := printDecision(a, d); err != nil || d.Permit {
 		return err
@@ -106,12 +106,12 @@ func (c *policyDecideCmd) Run(a *app) error {
 }
 
 func parseContext(pairs []string) (map[string]any, error) {
+	texts, err := parsePairs("--context", pairs)
+	if err != nil {
+		return nil, err
+	}
 	context := map[string]any{}
-	for _, pair := range pairs {
-		name, text, ok := strings.Cut(pair, "=")
-		if _, twice := context[name]; !ok || twice {
-			return nil, fmt.Errorf("--context %.80q must be NAME=VALUE, with each name once", pair)
-		}
+	for name, text := range texts {
 		var value any
 		if strictjson.Unmarshal([]byte(text), &value) != nil {
 			value = text

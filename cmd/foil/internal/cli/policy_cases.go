@@ -15,7 +15,7 @@ import (
 )
 
 type policyTestCmd struct {
-	File       string `arg:"" help:"A Rego module."`
+	File       string `arg:"" help:"The file of a Rego module."`
 	Cases      string `arg:"" optional:"" help:"A TOML file of cases. The default for night.rego is night.toml."`
 	Consortium bool   `help:"Try it as the consortium's, and not as that of each resource's owner."`
 }

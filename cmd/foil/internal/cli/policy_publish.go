@@ -39,7 +39,7 @@ func policyNameOf(path string) string {
 
 // policyFile is the command line of a policy that is to go on the ledger.
 type policyFile struct {
-	File string `arg:"" help:"A Rego module."`
+	File string `arg:"" help:"The file of a Rego module."`
 	Name string `placeholder:"NAME" help:"The policy's name. The default is the file's, less its extension."`
 }
 
@@ -55,7 +55,7 @@ func (f policyFile) read(a *app, ofConsortium bool) (p contracts.PublishPolicy, 
 }
 
 type policyCheckCmd struct {
-	File       string `arg:"" help:"A Rego module."`
+	File       string `arg:"" help:"The file of a Rego module."`
 	Consortium bool   `help:"Check it as the consortium's, which may also permit."`
 }
 

@@ -51,7 +51,7 @@ func (c *proposalListCmd) Run(a *app) error {
 		return a.printJSON(proposals)
 	}
 	if len(proposals) == 0 {
-		a.sayf("No proposal is open.")
+		a.sayf("no proposal is open")
 		return nil
 	}
 	var rows [][]string

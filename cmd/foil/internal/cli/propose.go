@@ -3,11 +3,9 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/networks/card"
 )
@@ -42,9 +40,9 @@ Example:
 
 // proposalFlags are those of every kind of proposal.
 type proposalFlags struct {
-	Note    string        `placeholder:"TEXT" help:"One line for the voters. The ledger keeps it for ever."`
-	Expires time.Time     `xor:"expiry" placeholder:"TIME" help:"When voting ends, within 90 days. The default is in 7 days."`
-	OpenFor time.Duration `xor:"expiry" placeholder:"DURATION" help:"The same, as a length of time such as 48h."`
+	Note     string        `placeholder:"TEXT" help:"One line for the voters. The ledger keeps it for ever."`
+	Expires  time.Time     `xor:"expiry" placeholder:"TIME" help:"When voting ends, within 90 days. The default is in 7 days."`
+	ValidFor time.Duration `xor:"expiry" placeholder:"DURATION" help:"The same, as a length of time such as 48h."`
 }
 
 func (f proposalFlags) propose(a *app, change contracts.Change) error {
@@ -53,8 +51,8 @@ func (f proposalFlags) propose(a *app, change contracts.Change) error {
 		return err
 	}
 	body := contracts.Propose{Change: change, Note: f.Note, Expires: f.Expires}
-	if f.OpenFor != 0 {
-		body.Expires = time.Now().Add(f.OpenFor).Truncate(time.Second)
+	if f.ValidFor != 0 {
+		body.Expires = time.Now().Add(f.ValidFor).Truncate(time.Second)
 	}
 	ack, err := client.Submit(a.context(), body)
 	if err != nil {
@@ -87,33 +85,6 @@ func readCardAdmins(a *app, path string) (*card.Card, []contracts.ProvenKey, err
 	return c, admins, inFile(path, err)
 }
 
-// nodeRoleFlags override what a card says that its node is to be.
-type nodeRoleFlags struct {
-	Validator bool `xor:"node-role" help:"Make the node a validator, whatever the card says."`
-	Follower  bool `xor:"node-role" help:"Make the node a follower, whatever the card says."`
-}
-
-func (f nodeRoleFlags) nodeOf(c *card.Card) (*entry.Node, error) {
-	if c.Node == nil {
-		return nil, fmt.Errorf("the card of %s describes no node; `foil node init` makes one that does", c.Member)
-	}
-	node := *c.Node
-	node.Validator = f.Validator || node.Validator && !f.Follower
-	return &node, nil
-}
-
-func (f nodeRoleFlags) readNode(a *app, path string) (*entry.Node, error) {
-	c, _, err := readCardFor(a, path)
-	if err != nil {
-		return nil, err
-	}
-	node, err := f.nodeOf(c)
-	if err != nil {
-		return nil, err
-	}
-	return node, inFile(path, checkVouched(a, c))
-}
-
 // checkVouched requires a present admin key of the card's member among those that
 // signed it. Anyone can make a card in a member's name, with keys of their own.
 func checkVouched(a *app, c *card.Card) error {
@@ -135,22 +106,6 @@ func checkVouched(a *app, c *card.Card) error {
 		}
 	}
 	return withStatus(statusNo, fmt.Errorf("no present admin key of %s has signed the card; its admin makes one with `foil node init --admin KEYFILE`", c.Member))
-}
-
-// parseCertified reads NAME=VALUE pairs.
-func parseCertified(pairs []string) (map[string]string, error) {
-	attributes := map[string]string{}
-	for _, pair := range pairs {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, fmt.Errorf("--attr %.80q must be NAME=VALUE", pair)
-		}
-		if _, twice := attributes[name]; twice {
-			return nil, fmt.Errorf("--attr gives %.80q twice", name)
-		}
-		attributes[name] = value
-	}
-	return attributes, nil
 }
 
 type proposeAdmitCmd struct {
@@ -177,7 +132,7 @@ func (c *proposeAdmitCmd) Run(a *app) error {
 		return err
 	}
 	admit := &contracts.Admit{Member: newcomer.Member, Admins: admins, Roles: newcomer.Roles}
-	if admit.Attributes, err = parseCertified(c.Attr); err != nil {
+	if admit.Attributes, err = parsePairs("--attr", c.Attr); err != nil {
 		return err
 	}
 	if newcomer.Node != nil && !c.NoNode || c.NodeRole != (nodeRoleFlags{}) {
@@ -229,7 +184,7 @@ func (*proposeRemoveCmd) Help() string {
 
 Example:
 
-	foil propose remove carrier --open-for 30d`
+	foil propose remove carrier --valid-for 30d`
 }
 
 func (c *proposeRemoveCmd) Run(a *app) error {
@@ -254,7 +209,7 @@ Example:
 }
 
 func (c *proposeCertifyCmd) Run(a *app) error {
-	set, err := parseCertified(c.Attr)
+	set, err := parsePairs("--attr", c.Attr)
 	if err != nil {
 		return err
 	}
@@ -286,66 +241,6 @@ func (c *proposeRecoverCmd) Run(a *app) error {
 }
 
 // aboutNode is the command line of a proposal that takes a node from a card.
-type aboutNode struct {
-	Card     string        `arg:"" help:"The card that \"foil node init\" made for the node."`
-	NodeRole nodeRoleFlags `embed:""`
-	Flags    proposalFlags `embed:""`
-}
-
-type proposeAddNodeCmd aboutNode
-
-func (*proposeAddNodeCmd) Help() string {
-	return `A member may run one validator and any number of followers. A present admin key of the member must have signed the card, and only its node is used.
-
-Example:
-
-	foil propose add-node factory-2/card.json --follower`
-}
-
-func (c *proposeAddNodeCmd) Run(a *app) error {
-	node, err := c.NodeRole.readNode(a, c.Card)
-	if err != nil {
-		return err
-	}
-	return c.Flags.propose(a, contracts.Change{AddNode: node})
-}
-
-type proposeRekeyNodeCmd aboutNode
-
-func (*proposeRekeyNodeCmd) Help() string {
-	return `Replaces the node of the same name and member with the one on the card, which a present admin key of that member must have signed. With the card that it joined by, --validator promotes it and --follower demotes it.
-
-Example:
-
-	foil propose rekey-node factory-new/card.json
-	foil propose rekey-node bank/card.json --validator`
-}
-
-func (c *proposeRekeyNodeCmd) Run(a *app) error {
-	node, err := c.NodeRole.readNode(a, c.Card)
-	if err != nil {
-		return err
-	}
-	return c.Flags.propose(a, contracts.Change{RekeyNode: node})
-}
-
-type proposeRemoveNodeCmd struct {
-	Node  string        `arg:"" help:"The node's name, as \"foil status\" shows it."`
-	Flags proposalFlags `embed:""`
-}
-
-func (*proposeRemoveNodeCmd) Help() string {
-	return `The node's member stays, and keeps its vote.
-
-Example:
-
-	foil propose remove-node factory-2`
-}
-
-func (c *proposeRemoveNodeCmd) Run(a *app) error {
-	return c.Flags.propose(a, contracts.Change{RemoveNode: c.Node})
-}
-
 type proposeRulesCmd struct {
 	Version int           `arg:"" help:"The version after the ledger's current one."`
 	Force   bool          `help:"Propose a version that this program does not know."`

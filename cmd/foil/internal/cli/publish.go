@@ -49,7 +49,7 @@ type publishCmd struct {
 	Files     []string      `arg:"" name:"file" help:"Payloads, or - for the standard input."`
 	Topic     string        `required:"" placeholder:"TOPIC" help:"Where to publish, such as factory/press/7."`
 	Lines     bool          `help:"Publish each line, less its line end, as it arrives."`
-	Timeout   time.Duration `default:"30s" help:"How long to wait for the broker, and then for the ledger."`
+	Timeout   time.Duration `default:"30s" placeholder:"DURATION" help:"How long to wait for the broker, and then for the ledger."`
 	Agreement uint64        `placeholder:"ID" help:"The agreement or contract that lets you publish on another member's topic."`
 	Seal      *string       `placeholder:"POLICY" help:"Encrypt each payload for those in --group whose attributes satisfy this, or for all of them if it is empty."`
 	Group     string        `placeholder:"NAME" help:"With --seal, a group that your member's authority serves."`

@@ -20,9 +20,9 @@ type queryCmd struct {
 	Limit  *uint   `placeholder:"N" help:"Stop after this many entries; 0 for all. A table stops after 100 unless told."`
 	Count  bool    `xor:"mode" help:"Count the entries over time."`
 	Step   string  `placeholder:"LENGTH" help:"Count for each minute, hour, day, week, month or year, or a time that divides a day, such as 15m."`
-	By     string  `placeholder:"WHAT" help:"Count by kind, outcome, observer, signer, owner, topic or agreement."`
+	By     string  `placeholder:"WORD" complete:"kind,outcome,observer,signer,owner,topic,agreement" help:"Count by kind, outcome, observer, signer, owner, topic or agreement."`
 	AsOf   string  `xor:"mode" type:"nonempty" placeholder:"TIME" help:"Show the members, keys and agreements as they stood at this time."`
-	After  *uint64 `xor:"mode" name:"as-of-entry" placeholder:"N" help:"The same, just after this entry."`
+	After  *uint64 `xor:"mode" name:"as-of-index" placeholder:"INDEX" help:"The same, just after this entry."`
 	Format string  `enum:"table,jsonl,csv" default:"table" help:"One of: ${enum}. --json means jsonl, and one document for counts or a past state."`
 }
 

@@ -125,15 +125,15 @@ func (w *windowFlags) describe(q api.Query) string {
 // variable must not widen a query.
 type queryFlags struct {
 	Window windowFlags `embed:""`
-	From   uint64      `placeholder:"N" help:"Only entries from this index on."`
-	To     *uint64     `placeholder:"N" help:"Only entries before this index."`
+	From   uint64      `placeholder:"INDEX" help:"Only entries from this index on."`
+	To     *uint64     `placeholder:"INDEX" help:"Only entries before this index."`
 
 	Kind         []string `placeholder:"KIND" help:"Only these of message, notice, decision, statement, batch, agreement, key, genesis, handover and seal."`
-	Member       string   `type:"nonempty" placeholder:"NAME" help:"Only what this member has a part in."`
-	Subject      string   `type:"nonempty" placeholder:"NAME" help:"Only what exactly this subject observed, signed or is the subject of."`
+	Member       string   `type:"nonempty" placeholder:"MEMBER" help:"Only what this member has a part in."`
+	Subject      string   `type:"nonempty" placeholder:"SUBJECT" help:"Only what exactly this subject observed, signed or is the subject of."`
 	Signer       string   `type:"nonempty" placeholder:"NAME" help:"Only what this subject or member signed."`
 	Observer     string   `type:"nonempty" placeholder:"NAME" help:"Only what this subject or member logged as an observer."`
-	KeyID        string   `name:"key-id" aliases:"kid" type:"nonempty" placeholder:"KID|FILE" help:"Only what this key signed, or is about it."`
+	KeyID        string   `name:"key-id" type:"nonempty" placeholder:"KID|FILE" help:"Only what this key signed, or is about it."`
 	Topic        string   `type:"nonempty" placeholder:"PATTERN" help:"Only these topics."`
 	Agreement    *uint64  `placeholder:"ID" help:"Only what names this agreement."`
 	Conversation string   `type:"nonempty" placeholder:"ID" help:"Only this conversation's messages, by the id as it was logged."`

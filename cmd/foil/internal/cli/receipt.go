@@ -50,8 +50,8 @@ func (f *sightingFlags) options() []api.LookupOption {
 type receiptCmd struct {
 	Format   string        `enum:"json,tlog-proof" default:"json" help:"One of: ${enum}."`
 	Sighting sightingFlags `embed:""`
-	Index    *uint64       `xor:"what" placeholder:"N" help:"Instead of a message's: the receipt of this entry."`
-	Anchor   string        `xor:"what" placeholder:"RECEIPT" help:"Instead of a message's: this old receipt, with the proof added that an extended trust file asks for."`
+	Index    *uint64       `xor:"what" placeholder:"INDEX" help:"Instead of a message's: the receipt of this entry."`
+	Anchor   string        `xor:"what" placeholder:"FILE" help:"Instead of a message's: this old receipt, with the proof added that an extended trust file asks for."`
 	File     string        `arg:"" optional:"" help:"The message's file, - for the standard input, or sha256:HEX."`
 }
 

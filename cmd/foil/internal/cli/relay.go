@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
-	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/privacy"
 	"github.com/counterfoil/counterfoil/tap/relay"
@@ -31,11 +31,11 @@ type relayRunCmd struct {
 
 	To destinationFlags `embed:""`
 
-	Authority  string `placeholder:"DIR" help:"Issue the consumers' keys too, from the master key in this directory."`
-	Backlog    string `placeholder:"SIZE" help:"The most that may wait for one agreement. By default 256 MiB."`
-	Archive    string `placeholder:"TIME" help:"Keep what was delivered for so long, such as 90d."`
-	DeadLetter string `placeholder:"TOPIC" help:"Also publish dead letters on this topic at the source."`
-	Keyring    string `placeholder:"DIR" help:"Conceal what is logged with this keyring."`
+	Authority  string        `placeholder:"DIR" help:"Issue the consumers' keys too, from the master key in this directory."`
+	Backlog    string        `placeholder:"SIZE" help:"The most that may wait for one agreement. The default is 256 MiB."`
+	Archive    time.Duration `placeholder:"DURATION" help:"Keep what was delivered for so long, such as 90d."`
+	DeadLetter string        `placeholder:"TOPIC" help:"Also publish dead letters on this topic at the source."`
+	Keyring    string        `placeholder:"DIR" help:"Conceal what is logged with this keyring."`
 }
 
 // destinationFlags name the consumers' broker.
@@ -83,15 +83,10 @@ Example:
 }
 
 func (c *relayRunCmd) config(a *app) (config relay.Config, err error) {
-	config = relay.Config{Dir: c.Dir, Topics: c.Topic, Queue: c.Queue, Quorum: c.Quorum, Authority: c.Authority, DeadLetter: c.DeadLetter, Logger: a.messagingLog()}
+	config = relay.Config{Dir: c.Dir, Topics: c.Topic, Queue: c.Queue, Quorum: c.Quorum, Authority: c.Authority, DeadLetter: c.DeadLetter, Archive: c.Archive, Logger: a.messagingLog()}
 	if c.Backlog != "" {
 		if config.Backlog, err = parseSpoolLimit(c.Backlog); err != nil {
 			return config, fmt.Errorf("--backlog: %w", err)
-		}
-	}
-	if c.Archive != "" {
-		if config.Archive, err = textfile.ParseDuration(c.Archive); err != nil {
-			return config, fmt.Errorf("--archive: %w", err)
 		}
 	}
 	if c.Keyring != "" {
@@ -121,11 +116,7 @@ func (c *relayRunCmd) Run(a *app) error {
 	if err != nil {
 		return tapStatus(err)
 	}
-	if a.JSON {
-		_ = a.printJSONLine(map[string]any{"status": "ready", "agreements": len(r.Feeds())})
-	} else {
-		a.printf("ready: serving %s, and any that follow", counted(len(r.Feeds()), "agreement"))
-	}
+	a.ready(map[string]any{"agreements": len(r.Feeds())}, "serving %s, and any that follow", counted(len(r.Feeds()), "agreement"))
 	select {
 	case <-a.context().Done():
 	case <-r.Done():
@@ -137,7 +128,7 @@ func (c *relayRunCmd) Run(a *app) error {
 		} else {
 			a.sayf("agreement %d, %s: delivered %d, withheld %d, dead letters %d, still queued %d", f.Agreement, f.Consumer, f.Delivered, f.Withheld, f.DeadLetters, f.Queued)
 			if f.Lossy > 0 {
-				a.sayf("agreement %d, %s: a translation could not carry all of %d of them", f.Agreement, f.Consumer, f.Lossy)
+				a.sayf("agreement %d, %s: %d of them lack a proof, or something that a translation could not carry", f.Agreement, f.Consumer, f.Lossy)
 			}
 		}
 	}

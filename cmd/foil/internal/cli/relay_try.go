@@ -137,7 +137,7 @@ func tryRules(rules *payload.Rules, sample payload.Message) trial {
 	if signed, err := pki.ParseMessage(bytes.TrimSpace(sample.Payload), ""); err == nil {
 		sample = payload.Message{Payload: signed.Payload, Topic: signed.Topic, Time: signed.Time, Sealed: signed.Sealed != ""}
 	}
-	result, err := rules.ApplyTo(sample, func(policy, _ string, _ []byte) ([]byte, error) {
+	result, err := rules.Apply(sample, func(policy, _ string, _ []byte) ([]byte, error) {
 		return jsontext.AppendQuote(nil, "(sealed for "+policy+")")
 	})
 	switch {

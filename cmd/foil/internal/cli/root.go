@@ -5,8 +5,9 @@ package cli
 type root struct {
 	Globals globals `embed:"" group:"Flags for every command:"`
 
-	Demo demoCmd `cmd:"" group:"Start here:" help:"Run the whole story on this machine."`
-	Dev  devCmd  `cmd:"" group:"Start here:" help:"Run a local ledger to develop against."`
+	Demo   demoCmd   `cmd:"" group:"Start here:" help:"Run the whole story on this machine."`
+	Dev    devCmd    `cmd:"" group:"Start here:" help:"Run a local ledger to develop against."`
+	Doctor doctorCmd `cmd:"" group:"Start here:" help:"Check settings, keys, clock, ledger and broker."`
 
 	Sign    signCmd    `cmd:"" group:"Messages:" help:"Sign a message."`
 	Log     logCmd     `cmd:"" group:"Messages:" help:"Log files or lines, with no broker."`
@@ -60,8 +61,7 @@ type root struct {
 	Node    nodeCmd    `cmd:"" group:"Nodes:" help:"Make, join, run, back up and restore a node."`
 	Network networkCmd `cmd:"" group:"Nodes:" help:"Found a ledger from cards, or generate one from a manifest."`
 	Status  statusCmd  `cmd:"" group:"Nodes:" help:"Show the validators, their lag and the newest checkpoint."`
-
-	Bench benchCmd `cmd:"" group:"Nodes:" help:"Measure how fast a ledger takes entries."`
+	Bench   benchCmd   `cmd:"" group:"Nodes:" help:"Measure how fast a ledger takes entries."`
 
 	Query     queryCmd     `cmd:"" group:"Auditing:" help:"Search, count and follow the log."`
 	Audit     auditCmd     `cmd:"" group:"Auditing:" help:"Replay and check the whole log."`
@@ -75,5 +75,6 @@ type root struct {
 	Compare      compareCmd      `cmd:"" group:"Reports:" help:"Show what one observer logged and another did not."`
 	Conversation conversationCmd `cmd:"" group:"Reports:" help:"List the messages of an agents' conversation."`
 
-	Version versionCmd `cmd:"" help:"Print the version of this program."`
+	Completion completionCmd `cmd:"" group:"This program:" help:"Print a script that completes commands in bash, zsh or fish."`
+	Version    versionCmd    `cmd:"" group:"This program:" help:"Print the version of this program."`
 }

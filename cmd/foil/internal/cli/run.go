@@ -31,6 +31,9 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		fmt.Fprintln(stderr, "foil:", err)
 		return statusUsage
 	}
+	if asksForCompletions(args) {
+		return complete(parser.Model.Node, args, stdout)
+	}
 	parsed, err := parser.Parse(prepare(args))
 	if helped {
 		return statusYes
@@ -48,12 +51,22 @@ func newParser(commands *root, options ...kong.Option) (*kong.Kong, error) {
 		kong.Name("foil"),
 		kong.Description(description),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 100}),
+		kong.ValueFormatter(describeValue),
 		kong.KindMapper(reflect.String, mapper("string", func(s string) (string, error) { return s, nil })),
 		kong.NamedMapper("nonempty", mapper("string", nonEmpty)),
 		kong.TypeMapper(reflect.TypeFor[pki.KeyID](), mapper("key id", pki.ParseKeyID)),
 		kong.TypeMapper(reflect.TypeFor[time.Time](), mapper("time", textfile.ParseTime)),
 		kong.TypeMapper(reflect.TypeFor[time.Duration](), mapper("duration", textfile.ParseDuration)),
+		kong.TypeMapper(reflect.TypeFor[byteSize](), mapper("size", parseSize)),
 	)...)
+}
+
+// describeValue adds to a flag's help its default and its variable.
+func describeValue(v *kong.Value) string {
+	if v.Default != "" {
+		return kong.DefaultHelpValueFormatter(v) + " The default is " + v.Default + "."
+	}
+	return kong.DefaultHelpValueFormatter(v)
 }
 
 // notAFlag hides a leading hyphen from the parser. No real argument can hold it.

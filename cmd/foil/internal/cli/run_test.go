@@ -21,13 +21,23 @@ func runLine(args ...string) (status int, output string) {
 	return status, out.String()
 }
 
-func allCommands(t *testing.T) []*kong.Node {
+// allNodes returns foil itself, and then every group of commands and every command.
+func allNodes(t *testing.T) []*kong.Node {
 	t.Helper()
 	parser, err := newParser(new(root))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return parser.Model.Leaves(true)
+	nodes := []*kong.Node{parser.Model.Node}
+	for i := 0; i < len(nodes); i++ {
+		nodes = append(nodes, nodes[i].Children...)
+	}
+	return nodes
+}
+
+func allCommands(t *testing.T) []*kong.Node {
+	t.Helper()
+	return allNodes(t)[0].Leaves(true)
 }
 
 func commandName(n *kong.Node) string {

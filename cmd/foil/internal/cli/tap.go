@@ -122,12 +122,7 @@ func (*tapRunCmd) Run(a *app, c *tapCmd) error {
 		return tapStatus(err)
 	case <-t.Ready():
 	}
-	// A line that cannot be printed is no reason to stop tapping. The frame remembers it.
-	if a.JSON {
-		_ = a.printJSONLine(map[string]any{"status": "ready", "dir": config.Dir})
-	} else {
-		a.printf("ready: messages published from now on are logged, by way of %s", config.Dir)
-	}
+	a.ready(map[string]any{"dir": config.Dir}, "messages published from now on are logged, by way of %s", config.Dir)
 	return tapStatus(<-ended)
 }
 

@@ -1,13 +1,7 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"math"
-	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/textfile"
@@ -29,18 +23,10 @@ type tapFile struct {
 }
 
 type tapFileSource struct {
-	URL          string   `toml:"url"`
-	PasswordFile string   `toml:"password_file"`
-	PasswordEnv  string   `toml:"password_env"` // The name of a variable.
-	Login        bool     `toml:"login"`
-	BrokerName   string   `toml:"broker_name"`
-	CA           string   `toml:"ca"`
-	Cert         string   `toml:"cert"`
-	Key          string   `toml:"key"`
-	Prefix       string   `toml:"prefix"`
-	Include      []string `toml:"include"`
-	Exclude      []string `toml:"exclude"`
-	Temporary    bool     `toml:"temporary"`
+	brokerSettings
+	Include   []string `toml:"include"`
+	Exclude   []string `toml:"exclude"`
+	Temporary bool     `toml:"temporary"`
 
 	Exchanges []struct {
 		Name   string   `toml:"name"`
@@ -65,12 +51,7 @@ func (a *app) readTapFile(path string) (config tap.Config, keyring string, err e
 	if err != nil {
 		return config, "", err
 	}
-	beside := func(name string) string {
-		if name == "" || filepath.IsAbs(name) {
-			return name
-		}
-		return filepath.Join(filepath.Dir(path), name)
-	}
+	beside := besideFile(path)
 	config.Dir, config.NoSignatureCheck, config.Canonical = beside(settings.Dir), settings.NoSignatureCheck, settings.Canonical
 	if settings.SpoolLimit != "" {
 		if config.SpoolLimit, err = parseSpoolLimit(settings.SpoolLimit); err != nil {
@@ -96,42 +77,18 @@ func (a *app) readTapFile(path string) (config tap.Config, keyring string, err e
 }
 
 func (f tapFileSource) read(a *app, beside func(string) string) (s tap.Source, err error) {
+	b, err := f.brokerSettings.read(a, beside)
+	if err != nil {
+		return s, err
+	}
 	s = tap.Source{
-		URL: f.URL, Prefix: f.Prefix, Include: f.Include, Exclude: f.Exclude, Temporary: f.Temporary,
+		URL: b.URL, Password: b.Password, Login: b.Login, TLS: b.TLS, Prefix: b.Prefix,
+		Include: f.Include, Exclude: f.Exclude, Temporary: f.Temporary,
 		Follow: f.Follow, Firehose: f.Firehose, Deliveries: f.Deliveries, Management: f.Management, Queue: f.Queue, Quorum: f.Quorum,
 		Filters: f.Filters, MQTTVersion: f.MQTTVersion, ClientID: f.ClientID,
 	}
 	for _, x := range f.Exchanges {
 		s.Exchanges = append(s.Exchanges, tap.Exchange(x))
 	}
-	if s.Password, err = tap.ReadPassword(beside(f.PasswordFile), f.PasswordEnv); err != nil {
-		return s, err
-	}
-	if f.Login {
-		if s.Login, err = a.brokerLogin(f.URL, f.BrokerName); err != nil {
-			return s, err
-		}
-	} else if f.BrokerName != "" {
-		return s, errors.New("broker_name needs login = true")
-	}
-	if s.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key)); err != nil {
-		return s, err
-	}
 	return s, s.Validate()
-}
-
-var spoolLimitSpelling = regexp.MustCompile(`^(\d+(?:\.\d+)?) *([kmgt])(i?)b?$`)
-
-func parseSpoolLimit(text string) (int64, error) {
-	if m := spoolLimitSpelling.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
-		base := 1000.0
-		if m[3] == "i" {
-			base = 1024
-		}
-		number, _ := strconv.ParseFloat(m[1], 64) // Too many digits give infinity.
-		if size := number * math.Pow(base, float64(1+strings.Index("kmgt", m[2]))); size >= 1e6 && size < 1<<60 {
-			return int64(size), nil
-		}
-	}
-	return 0, fmt.Errorf(`%q is not a size of at least 1 MB, such as "500 MB" or "4 GiB"`, text)
 }

@@ -51,7 +51,7 @@ func shippedTemplate(name string) (string, error) {
 }
 
 type templateCheckCmd struct {
-	File string `arg:"" help:"A Rego module."`
+	File string `arg:"" help:"The file of a Rego module."`
 }
 
 func (*templateCheckCmd) Help() string {
@@ -72,7 +72,7 @@ func (c *templateCheckCmd) Run(a *app) error {
 }
 
 type templateExampleCmd struct {
-	Name string `arg:"" help:"authorisation or delivery."`
+	Name string `arg:"" complete:"authorisation,delivery" help:"authorisation or delivery."`
 }
 
 func (*templateExampleCmd) Help() string {
@@ -158,7 +158,7 @@ func (c *templateShowCmd) Run(a *app) error {
 
 type proposeAdmitTemplateCmd struct {
 	Name  string        `arg:"" help:"The name that it will have for ever."`
-	File  string        `arg:"" optional:"" help:"A Rego module. The default is the template of that name that comes with this program."`
+	File  string        `arg:"" optional:"" help:"The file of a Rego module. The default is the template of that name that comes with this program."`
 	Flags proposalFlags `embed:""`
 }
 

@@ -14,7 +14,7 @@ type verifyCmd struct {
 	Receipt       string        `type:"nonempty" xor:"how" placeholder:"FILE" help:"Verify offline, with this receipt and the trust file."`
 	RequireSigned bool          `help:"Answer no for a message that is logged but unsigned."`
 	Sighting      sightingFlags `embed:""`
-	Signer        string        `type:"nonempty" xor:"how" placeholder:"KEYFILE" help:"Check only that a key in this file signed the JWS, with no ledger."`
+	Signer        string        `type:"nonempty" xor:"how" placeholder:"FILE" help:"Check only that a key in this file signed the JWS, with no ledger."`
 	Payload       string        `type:"nonempty" placeholder:"FILE" help:"With --signer: the payload of a detached JWS."`
 	File          string        `arg:"" help:"The message's file, - for the standard input, or sha256:HEX."`
 }

@@ -16,7 +16,7 @@ import (
 
 type voteCmd struct {
 	Proposal uint64 `arg:"" help:"The proposal's number."`
-	Choice   string `arg:"" help:"yes or no."`
+	Choice   string `arg:"" complete:"yes,no" help:"yes or no."`
 }
 
 func (*voteCmd) Help() string {
@@ -67,7 +67,7 @@ type castVote struct {
 func recount(a *app, client *api.Client, cast castVote) castVote {
 	p, err := client.Proposal(a.context(), cast.Proposal)
 	if err != nil {
-		a.sayf("The vote is logged, but the count could not be read: %v", err)
+		a.sayf("the vote is logged, but the count could not be read: %v", err)
 		return cast
 	}
 	cast.State, cast.Tally = p.StateAt(time.Now()), p.Tally
