@@ -1,6 +1,7 @@
 package chain
 
 import (
+	"context"
 	"time"
 
 	"github.com/counterfoil/counterfoil/chain/entry"
@@ -108,12 +109,36 @@ func (n *Node) resume() error {
 
 // certified is told of each larger checkpoint that a quorum has signed.
 func (n *Node) certified(c cosign.Certified) {
-	if err := n.log.SetLocal(bestKey, c.Note); err != nil {
+	if _, err := n.keepBest(); err != nil {
 		n.halt(err)
 	}
 	// A follower may be connected to fewer validators than make a quorum.
 	n.mesh.Send(mesh.Followers, mesh.Checkpoints, c.Note)
 	n.offerSeal()
+}
+
+// keepBest stores the newest checkpoint, in whatever order its callers were told of theirs.
+func (n *Node) keepBest() (size uint64, err error) {
+	n.keeping.Lock()
+	defer n.keeping.Unlock()
+	best := n.checkpoints.Best()
+	return best.Size, n.log.SetLocal(bestKey, best.Note)
+}
+
+// syncBest makes the newest checkpoint durable when no commit comes to do so. After
+// a crash the node would otherwise show an older one, which looks like a rollback.
+func (n *Node) syncBest(ctx context.Context) (err error) {
+	var synced, before uint64
+	for ; ctx.Err() == nil && err == nil; pause(ctx, heartbeat/2) {
+		size := n.checkpoints.Best().Size
+		if size == before && size > synced {
+			if synced, err = n.keepBest(); err == nil {
+				err = n.log.SyncLocal()
+			}
+		}
+		before = size
+	}
+	return err
 }
 
 // offerSeal asks for the outgoing validators' checkpoint to be logged, once it is

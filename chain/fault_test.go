@@ -209,6 +209,23 @@ func TestAMissingSyncIsNoticed(t *testing.T) {
 	}
 }
 
+// A monitor takes a node that shows a smaller checkpoint than before for one that was
+// rolled back, and a lone survivor could not prove its last write.
+func TestAnIdleNodeKeepsItsNewestCheckpoint(t *testing.T) {
+	t.Parallel()
+	f := newFrail(t)
+	n := must(f.start())
+	defer n.Close()
+	must(0, f.write(n))
+	shown := must(n.Checkpoint())
+	eventually(t, "a power cut would leave it", func() bool {
+		log := must(layout(f.dirs[0]).openLog(f.disk.Crash(0, 0), silent))
+		defer log.Close()
+		kept, err := f.trust.Open(must(log.Local(bestKey)))
+		return err == nil && kept.Size == shown.Size
+	})
+}
+
 func TestFullDiskStopsTheNodeAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	f := newFrail(t)

@@ -103,6 +103,9 @@ type Node struct {
 	// wanted is the newest height that this node has asked the others to make.
 	wanted atomic.Int64
 
+	// keeping orders the writes of the newest checkpoint.
+	keeping sync.Mutex
+
 	reports reports
 	fetcher fetcher
 	// confirmedIn is how long each validator last took over a schedule. It is follow's own.
@@ -132,6 +135,7 @@ func Start(cfg Config) (*Node, error) {
 	n.spawn(n.watch)
 	n.spawn(n.follow)
 	n.spawn(n.tick)
+	n.spawn(n.syncBest)
 	n.spawn(n.index.Mend)
 	go n.finish()
 	return n, nil

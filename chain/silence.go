@@ -22,7 +22,7 @@ const claimExpiry = 30 * time.Second
 
 // findSilence tells a signer that has lost its record where it may sign again:
 // after the block that the other validators were deciding when it came back, which
-// is the last that it can have voted on. Only follow's goroutine calls it.
+// is the last that it can have been locked on. Only follow's goroutine calls it.
 func (n *Node) findSilence() (found bool) {
 	own, roster := n.report(), n.Trust().Roster()
 	if own.Silence != engine.Unsure || own.Height == adrift {

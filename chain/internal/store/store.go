@@ -130,7 +130,7 @@ func (s *Store) Head() Head {
 }
 
 // SetLocal keeps a small value that is this node's own and no part of the
-// state; nil removes it. It is durable only after the next durable commit.
+// state; nil removes it. It is durable only after the next durable commit, or SyncLocal.
 func (s *Store) SetLocal(key string, value []byte) error {
 	return s.use(func() error {
 		var err error
@@ -141,6 +141,11 @@ func (s *Store) SetLocal(key string, value []byte) error {
 		}
 		return errors.Join(err, s.fuse.Err())
 	})
+}
+
+// SyncLocal makes all that SetLocal has been given durable.
+func (s *Store) SyncLocal() error {
+	return s.use(func() error { return errors.Join(s.db.LogData(nil, pebble.Sync), s.fuse.Err()) })
 }
 
 // Local returns a value kept by SetLocal, or nil if there is none.
