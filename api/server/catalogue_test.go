@@ -55,6 +55,15 @@ func TestOutsidersSeeNothingOfAClosedMarket(t *testing.T) {
 	if _, err := carrier.Decide(t.Context(), probe); !errors.Is(err, api.ErrDenied) {
 		t.Errorf("an outsider may ask who is in the market: %v", err)
 	}
+	// Anyone can name a market as its own, and must not learn of others' agreements so.
+	prying := api.AccessRequest{Subject: "recycler", Action: "read", Resource: "factory/markets/carrier/none/calls"}
+	if _, err := carrier.Decide(t.Context(), prying); !errors.Is(err, api.ErrDenied) {
+		t.Errorf("a host may ask what one member has granted another: %v", err)
+	}
+	prying.Resource = "+/markets/" + market + "/calls"
+	if d := must(r.as("factory").Decide(t.Context(), prying)); d.Code != api.PermitMarket {
+		t.Errorf("the host is told %+v", d)
+	}
 	if d := must(r.as("recycler").Decide(t.Context(), probe)); d.Code != api.PermitMarket {
 		t.Errorf("got %+v", d)
 	}

@@ -69,9 +69,14 @@ func (d *decider) level() error {
 func (d *decider) answer(ctx context.Context, c *call, r api.AccessRequest) (api.Decision, error) {
 	owner := topic.Owner(topic.FromWire(r.Resource))
 	if pattern, err := topic.ParsePattern(r.Resource); err == nil {
-		// The answer would tell who is in the market, which is for its host to know.
-		if market, _, ok := topic.SplitMarket(pattern); ok {
+		// The answer would tell who is in the market, which is for its host to know. On
+		// another writer's topic it would also tell of that writer's agreements.
+		switch market, _, ok := topic.SplitMarket(pattern); {
+		case !ok:
+		case topic.Owner(pattern) == "+", topic.Owner(pattern) == topic.Owner(market):
 			owner = topic.Owner(market)
+		default:
+			owner = ""
 		}
 	}
 	if !c.Auditor && !c.Broker && c.Member != topic.Owner(r.Subject) && c.Member != owner {

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/danielgtaylor/huma/v2"
+
 	"github.com/counterfoil/counterfoil/api/catalogue"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
 	"github.com/counterfoil/counterfoil/contracts"
@@ -35,6 +37,19 @@ func (a *API) addNGSIRoutes() {
 		summary: "NGSI-LD: find sources by " + strings.Join(registrationFilters, ", ")}, inNGSI(a.queryRegistrations))
 	add(a, route{id: "ngsi-retrieve", method: get, path: registrationsPath + "/{id}", access: callers, gives: jsonType, scans: true, ownQuery: true,
 		summary: "NGSI-LD: one source"}, inNGSI(a.retrieveRegistration))
+	describeRegistrations(a.huma.OpenAPI().Paths[registrationsPath])
+}
+
+// describeRegistrations adds to the schema what the handlers read and answer by themselves.
+func describeRegistrations(path *huma.PathItem) {
+	text := &huma.Schema{Type: huma.TypeString}
+	for _, name := range registrationFilters {
+		path.Get.Parameters = append(path.Get.Parameters, &huma.Param{Name: name, In: "query", Schema: text})
+	}
+	path.Post.Parameters = append(path.Post.Parameters, &huma.Param{Name: statementHeader, In: "header", Schema: text})
+	delete(path.Post.Responses, "200")
+	path.Post.Responses["201"] = &huma.Response{Description: "The statement is logged, and Location names the registration"}
+	path.Post.Responses["428"] = &huma.Response{Description: "The header is missing, and statement says what to sign", Content: opaque(problemType)}
 }
 
 // An ngsiReply is a response in NGSI-LD's form. Empty headers are not sent.
