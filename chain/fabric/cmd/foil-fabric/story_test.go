@@ -234,7 +234,7 @@ func TestBadUsage(t *testing.T) {
 		"init " + fabric + " --identity .":    {statusUsage, "neither an MSP folder"},
 		"init " + fabric + " --profile -":     {statusUsage, "larger than the limit"},
 		"init --json " + fabric:               {statusNo, `"not-approved"`},
-		"init " + fabric + " --channel other": {statusNoAnswer, "no answer from Fabric"},
+		"init " + fabric + " --channel other": {statusNoAnswer, `joined the channel "other"`},
 	} {
 		out, stdin := new(transcript), bytes.NewReader(make([]byte, sdk.MaxProfile+1))
 		if status := run(t.Context(), strings.Fields(line), stdin, out, out); status != want.status || !strings.Contains(out.String(), want.text) {

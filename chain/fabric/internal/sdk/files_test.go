@@ -62,6 +62,7 @@ func TestIdentities(t *testing.T) {
 	want(file, "")
 	curve := "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n"
 	want(put(wallet, "b.id", walletFile(Identity{certificate: id.certificate, key: append([]byte(curve), id.key...)})), "")
+	want(put(wallet, "b.id", append(walletFile(id), ',')), "not valid JSON")
 	want(put(wallet, "key.pem", id.key), "not a wallet's identity")
 }
 
@@ -81,6 +82,7 @@ func TestProfiles(t *testing.T) {
 		string(asWindowsSaves([]byte(yaml))): "",
 		"":                                   "client.organization",
 		strings.Replace(yaml, "grpcs:", "grpc:", 1):                                                 "only with TLS",
+		strings.Replace(jsonProfile, "{", `{"name": "\ud83c\udfed",`, 1):                            "",
 		strings.ReplaceAll(yaml, "grpcs://", ""):                                                    "",
 		strings.Replace(yaml, "grpcs:", "tcp:", 1):                                                  "only with TLS",
 		strings.Replace(yaml, `{url: "grpcs://`, `{grpcOptions: {allow-insecure: true}, url: "`, 1): "only with TLS",

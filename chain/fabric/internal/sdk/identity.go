@@ -1,9 +1,11 @@
 package sdk
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -96,6 +98,9 @@ func parseWalletFile(text []byte) (Identity, error) {
 		} `json:"credentials"`
 	}
 	// The parser's own message might quote the key.
+	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) && !json.Valid(text) {
+		return Identity{}, errors.New("it is not valid JSON; look for a comment, a stray comma or a missing end")
+	}
 	if strictjson.UnmarshalOpen(text, &file) != nil || file.Type != "X.509" || file.MSPID == "" {
 		return Identity{}, errors.New(`it is not a wallet's identity, which is JSON with "type": "X.509", "mspId" and "credentials"`)
 	}

@@ -56,5 +56,5 @@ func TestOnlyTheChosenPeersAreBelieved(t *testing.T) {
 	authority := regexp.MustCompile(`pem: ".*?"`)
 	another := authority.FindString(string(must(os.ReadFile(standin.Start(t, nil).Profile))))
 	once := "channels: {audit: {policies: {queryChannelConfig: {retryOpts: {attempts: 1, initialBackoff: 1ms}}}}}\n"
-	want(open(t, f, strings.Replace(profile, authority.FindString(profile), another, 1)+once), "TRANSIENT_FAILURE")
+	want(open(t, f, strings.Replace(profile, authority.FindString(profile), another, 1)+once), "tlsCACerts")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hyperledger/fabric-sdk-go/pkg/common/providers/fab"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/counterfoil/counterfoil/internal/strictjson"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
@@ -39,7 +40,8 @@ func complete(cfg Config, scratch string) (p profile, _ error) {
 		return p, err
 	}
 	var all section
-	if err := yaml.Unmarshal(text, &all); err != nil {
+	// YAML reads all JSON but for some of its escapes.
+	if err := yaml.Unmarshal(text, &all); err != nil && strictjson.UnmarshalOpen(text, &all) != nil {
 		return p, err
 	}
 	client, _ := all["client"].(section)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hyperledger/fabric-protos-go/common"
@@ -264,7 +265,22 @@ func (c *Client) explain(err error) error {
 		}
 	}
 	c.disconnect()
-	return fmt.Errorf("%w: %v", ErrUnavailable, err)
+	return fmt.Errorf("%w: %v%s", ErrUnavailable, err, c.hint(err.Error()))
+}
+
+// hint goes by the text, since the SDK keeps no other trace of these causes.
+func (c *Client) hint(text string) string {
+	switch {
+	case strings.Contains(text, "failed constructing descriptor"):
+		return fmt.Sprintf("\ncheck that the chaincode %q is committed on the channel, and that enough of its peers are up", c.cfg.Chaincode)
+	case strings.Contains(text, "access denied"):
+		return fmt.Sprintf("\ncheck that the identity is of %s, and that this organisation belongs to the channel %q", c.profile.organisation, c.cfg.Channel)
+	case strings.Contains(text, "TRANSIENT_FAILURE"):
+		return "\ncheck that it is up, and its url, tlsCACerts and ssl-target-name-override in the profile"
+	case strings.Contains(text, "QueryBlockConfig failed"):
+		return fmt.Sprintf("\ncheck that the profile's peers are up and have joined the channel %q", c.cfg.Channel)
+	}
+	return ""
 }
 
 // statuses returns the status of each peer that failed.
