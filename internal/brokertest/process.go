@@ -21,6 +21,10 @@ import (
 // parallel on small machines.
 const patience = 3 * time.Minute
 
+// startPatience is longer still. RabbitMQ computes for over ten seconds as it starts,
+// and beside a soak on a busy machine it gets only a few percent of a processor.
+const startPatience = 10 * time.Minute
+
 // A sandbox is a directory and the processes whose ids are in its *.pid files.
 type sandbox struct {
 	dir   string
@@ -90,7 +94,7 @@ func (s *sandbox) start(name string, env []string, program string, args ...strin
 
 // await waits until the process has printed text.
 func (p *process) await(text string) error {
-	deadline := time.After(patience)
+	deadline := time.After(startPatience)
 	for {
 		output, _ := os.ReadFile(p.output)
 		if bytes.Contains(output, []byte(text)) {
@@ -102,7 +106,7 @@ func (p *process) await(text string) error {
 			output, _ = os.ReadFile(p.output)
 			return fmt.Errorf("%s ended while starting:\n%s", p.cmd.Path, output)
 		case <-deadline:
-			return fmt.Errorf("%s did not start within %v:\n%s", p.cmd.Path, patience, output)
+			return fmt.Errorf("%s did not start within %v:\n%s", p.cmd.Path, startPatience, output)
 		}
 	}
 }

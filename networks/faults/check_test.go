@@ -264,6 +264,9 @@ func (h *history) creditsConserved() error {
 }
 
 func (h *history) receiptsVerify() error {
+	if len(h.falseReceipts) > 0 {
+		return fmt.Errorf("a node served a false receipt: %w", h.falseReceipts[0])
+	}
 	verify := func(which string, trust *receipt.Trust, all []issued) error {
 		verifier := receipt.NewVerifier(trust)
 		for _, r := range all {

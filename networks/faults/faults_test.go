@@ -65,24 +65,25 @@ func TestShortSchedule(t *testing.T) {
 
 func TestSoak(t *testing.T) {
 	testneed.Long(t)
-	program, first := build(t), brokertest.RabbitMQ(t)
-	cluster := []*brokertest.Rabbit{first, first.Peer(t), first.Peer(t)}
+	program := build(t)
 	injected := map[kind]int{}
 	total := 0
 	for _, seed := range seeds(t, 1, 2, 3) {
 		t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
 			p := plan{program: program, seed: seed, steps: soakSchedule(seed, faultsPerSeed), patience: patience, measured: true}
-			for _, node := range cluster {
-				p.brokers = append(p.brokers, node.NewVhost(t, fmt.Sprint("seed-", seed)))
-			}
+			// A seed that fails may leave a broker down, so each has a cluster of its own.
+			first := brokertest.RabbitMQ(t)
+			p.brokers = []*brokertest.Rabbit{first, first.Peer(t), first.Peer(t)}
 			h := p.pass(t)
 			floors := h.floors()
 			lives := slices.Sorted(maps.Keys(floors))
 			for _, life := range lives {
 				t.Logf("%s, over %d steps: %v, then %v", life, len(h.usage[life]), floors[life][0], floors[life][1])
 			}
-			if len(lives) < 3 {
-				t.Error("a node, the tap and the relay should each have lived long enough to show a leak")
+			for _, names := range [][]string{nodeNames, {theTap}, {theRelay}} {
+				if !slices.ContainsFunc(lives, func(life string) bool { return slices.Contains(names, strings.Fields(life)[0]) }) {
+					t.Errorf("none of %v lived long enough to show a leak", names)
+				}
 			}
 			total += h.faults()
 			for _, s := range h.steps {
@@ -93,6 +94,9 @@ func TestSoak(t *testing.T) {
 		})
 	}
 	t.Logf("passed %d faults: %v", total, injected)
+	if total < 200 && os.Getenv("FOIL_SEEDS") == "" {
+		t.Error("the usual seeds must pass at least 200")
+	}
 }
 
 // A mutant is foil with one defect, the invariant that must catch it, and words of the evidence.
@@ -103,6 +107,7 @@ var mutants = []struct {
 }{
 	{"commit-not-synced", edit{"chain/internal/store/txn.go", "WriteOptions{Sync: sync}", "WriteOptions{Sync: sync && false}"}, "durable", "lost its newest commits"},
 	{"entries-not-synced", edit{"chain/internal/store/txn.go", "s.entries.SyncData(), ", ""}, "acknowledged", "that were committed"},
+	{"proofs-of-another-entry", edit{"chain/read.go", "ProveInclusion(index, size)", "ProveInclusion(index^min(1, (size-index)/2000), size)"}, "receipts", "served a false receipt"},
 	{"quorum-of-half", edit{"chain/entry/roster.go", "len(r.Validators())*2/3 + 1", "len(r.Validators()) / 2"}, "quorum", "2 of 4 validators signed"},
 }
 

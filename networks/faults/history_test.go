@@ -27,6 +27,7 @@ type history struct {
 	genesis, extended *receipt.Trust
 	// receipts are as they were issued, and anchored are the same for extended.
 	receipts, anchored []issued
+	falseReceipts      []error
 	acks               []ack
 	cosigned           []cosignature
 	served             []served

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	mathrand "math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -68,6 +69,7 @@ func (r *run) startLoad() error {
 	r.work(500*time.Millisecond, r.deal)
 	r.watch(500*time.Millisecond, r.consume)
 	r.watch(500*time.Millisecond, r.readAccounts)
+	r.watch(500*time.Millisecond, r.readReceipt)
 	return nil
 }
 
@@ -113,8 +115,34 @@ func (r *run) ask(what, member string, try func(context.Context, *api.Client) er
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		limit += attempt / 8 // The machine may simply be slow.
-		return try(ctx, r.clients[member][mathrand.IntN(len(nodeNames))])
+		i := mathrand.IntN(len(nodeNames))
+		return r.noteFalseReceipt(nodeNames[i], try(ctx, r.clients[member][i]))
 	})
+}
+
+// noteFalseReceipt keeps what the client would only pass over on its way to another node.
+func (r *run) noteFalseReceipt(node string, err error) error {
+	if err != nil && strings.Contains(err.Error(), falseReceipt) {
+		r.note(func(h *history) { h.falseReceipts = append(h.falseReceipts, fmt.Errorf("%s: %w", node, err)) })
+	}
+	return err
+}
+
+// falseReceipt begins the client's words for one. A mutant shows that they are current.
+const falseReceipt = "the node's receipt"
+
+// readReceipt asks for an old entry's, as a node may have lost what it needs for that.
+func (r *run) readReceipt() error {
+	ctx, cancel := context.WithTimeout(r.ctx, attempt)
+	defer cancel()
+	var index uint64
+	r.note(func(h *history) { index = h.acks[mathrand.IntN(len(h.acks))].Index })
+	i := mathrand.IntN(len(nodeNames))
+	got, err := r.clients["auditor"][i].ReceiptAt(ctx, index)
+	if err == nil {
+		r.note(func(h *history) { h.receipts = append(h.receipts, issued{receipt: got}) })
+	}
+	return r.noteFalseReceipt(nodeNames[i], err)
 }
 
 // write has something acknowledged. It sends one write in four again, as a client

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 // The wires are a proxy on loopback for each pair of parties, and the faults on them.
@@ -59,7 +59,7 @@ func (w *wires) between(a, b string) condition {
 // lay returns the address at which one party reaches another. Like a load balancer,
 // it connects to the first of the targets that answers.
 func (w *wires) lay(t *testing.T, from, to string, targets func() []string) string {
-	address, err := networks.FreeAddress()
+	address, err := loopback.FreeAddress()
 	must(t, err)
 	listener, err := net.Listen("tcp", address)
 	must(t, err)
