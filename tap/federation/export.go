@@ -117,14 +117,20 @@ func (l *Link) allows(ctx context.Context, r Route, resource string) error {
 	return nil
 }
 
-// decide tries again after a failure: a busy machine can make a sound policy overrun its time.
-func (l *Link) decide(ctx context.Context, reader, resource string) (d api.Decision) {
-	for range 3 {
-		if d = l.facts.Decide(ctx, api.AccessRequest{Subject: reader, Action: api.ActionRead, Resource: resource}); d.Code != api.DenyError {
-			break
+// overrunPatience is how long a policy may keep running out of time before that is a denial.
+const overrunPatience = 30 * time.Second
+
+// decide tries again after a slow failure: a busy machine can make a sound policy overrun
+// its time. A policy that is broken fails at once, and must not hold the mail.
+func (l *Link) decide(ctx context.Context, reader, resource string) api.Decision {
+	const slow = 250 * time.Millisecond
+	for first := time.Now(); ; {
+		began := time.Now()
+		d := l.facts.Decide(ctx, api.AccessRequest{Subject: reader, Action: api.ActionRead, Resource: resource})
+		if d.Code != api.DenyError || time.Since(began) < slow || time.Since(first) > overrunPatience {
+			return d
 		}
 	}
-	return d
 }
 
 // mayRead is the policy's answer, which denies the source of a relayed agreement, less

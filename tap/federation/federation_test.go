@@ -3,6 +3,7 @@ package federation
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -378,6 +379,12 @@ func testBacklog(r rig) {
 	left, err := r.channel("outsider").Consume(mailQueue("absent"), "", true, false, false, false, nil)
 	r.must(err)
 	r.next(left, "second")
+
+	// Its own, which all who push share, turns mail away and drops none that it confirmed.
+	var own struct{ Arguments map[string]any }
+	if r.rabbit.API(r, http.MethodGet, "queues/outsider/"+mailQueue("outsider"), nil, &own); own.Arguments["x-overflow"] != "reject-publish" {
+		r.Errorf("its own mailbox has %v", own.Arguments)
+	}
 }
 
 // The carrier's link sends, carries and receives, and is killed in the middle of each burst.
@@ -398,6 +405,7 @@ func testKill(r rig) {
 		}
 		return n
 	}
+	leaks := r.overhear("outsider", "*.bins.kill")
 	r.must(r.links["carrier"].Close())
 	interrupted := 0
 	for round := range kills {
@@ -431,9 +439,12 @@ func testKill(r rig) {
 			}
 		}
 	}
-	if interrupted == 0 || len(inboxes["outsider"].all()) > 0 {
-		r.Errorf("%d kills found the link at work, and the outsider got %q", interrupted, inboxes["outsider"].all())
+	if interrupted == 0 {
+		r.Error("no kill found the link at work")
 	}
+	// A queue keeps its order, so anything that had reached the outsider would come first.
+	r.inject(r.channel("outsider"), "outsider.bins.kill", []byte("the end"), nil)
+	r.next(leaks, "the end")
 	r.Logf("%d messages at each of 4 sites; %d kills, %d with messages under way; %d duplicates", len(partners)*kills*burst, kills, interrupted, repeats)
 }
 

@@ -163,7 +163,9 @@ func (l *Link) openHome() (err error) {
 		}
 		queue := link.Mailbox{Queue: mailQueue(p.Member), Direct: true, MaxBytes: cmp.Or(l.config.Backlog, defaultBacklog), DropOldest: true}
 		if p.Member == l.self.Member {
-			queue.Inlet = queue.Queue
+			// All who push share it. Mail that it turns away waits with its sender, where
+			// making room would let one of them drop another's.
+			queue.Inlet, queue.DropOldest = queue.Queue, false
 		}
 		box := &mailbox{courier: link.NewCourier(l.home, queue), expendable: true}
 		l.mailboxes[p.Member], l.closers = box, append(l.closers, box.courier.Close)
