@@ -20,7 +20,7 @@ type Admission struct {
 
 // Admit makes every check whose failure leaves no trace in the log, so that a
 // node can keep such an input out of blocks. An error is a [*Refusal] or a
-// [*VersionError]. [Apply] checks again, but does not redo the costly parts.
+// [*VersionError]. [Rules.Apply] checks again, but does not redo the costly parts.
 func (tx *Tx) Admit(s State, now time.Time) (Admission, error) {
 	h, err := loadHead(s, now)
 	if err != nil {

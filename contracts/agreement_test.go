@@ -251,7 +251,7 @@ func TestAnAgreementGivesTheRightToPublish(t *testing.T) {
 func TestMeteringCostsNothingPerMessage(t *testing.T) {
 	reads := func(w *world, claims ...entry.Claim) int {
 		tx, l := w.tx("factory", w.batch(claims...)), w.l.clone()
-		must(Apply(l, w.now, tx))
+		must(Rules{}.Apply(l, w.now, tx))
 		return l.reads
 	}
 	w, id := tradingWorld(t, freeOfCharge)

@@ -6,11 +6,6 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 )
 
-// Apply is [Rules.Apply] with no evaluator, for ledgers that have no templates.
-func Apply(l Ledger, now time.Time, tx *Tx) (index uint64, err error) {
-	return Rules{}.Apply(l, now, tx)
-}
-
 // Apply judges an input at the ledger's time now and writes the result. It
 // returns the index of the input's entry, which for a statement holds the
 // outcome. For a repeat it writes nothing and returns the first index.

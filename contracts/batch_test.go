@@ -107,7 +107,7 @@ func TestAClaimCostsNoReadAndNoAllocation(t *testing.T) {
 		tx := batchOf(claims)
 		allocations = testing.AllocsPerRun(3, func() {
 			w.l.reads = 0
-			must(Apply(sink{w.l}, w.now, tx))
+			must(Rules{}.Apply(sink{w.l}, w.now, tx))
 		})
 		return w.l.reads, allocations
 	}
@@ -125,7 +125,7 @@ func BenchmarkApplyBatch(b *testing.B) {
 	tx := batchOf(claims)
 	b.ReportAllocs()
 	for b.Loop() {
-		must(Apply(sink{w.l}, w.now, tx))
+		must(Rules{}.Apply(sink{w.l}, w.now, tx))
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*claims), "ns/claim")
 }

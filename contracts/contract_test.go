@@ -236,11 +236,11 @@ func TestWithNoEvaluatorTheRulesStop(t *testing.T) {
 			w.wait(time.Hour)
 		}
 		before, tx := w.l.clone(), w.tx("factory", body)
-		if _, err := Apply(w.l, w.now, tx); !errors.Is(err, ErrNoEvaluator) || !w.l.equal(before) {
+		if _, err := (Rules{}).Apply(w.l, w.now, tx); !errors.Is(err, ErrNoEvaluator) || !w.l.equal(before) {
 			t.Errorf("%s: got %v", body.Type(), err)
 		}
 		w.offer(tx)
-		_, err := Replay(before, w.l.log[before.Size():])
+		_, err := Rules{}.Replay(before, w.l.log[before.Size():])
 		if _, blames := errors.AsType[*ReplayError](err); blames || !errors.Is(err, ErrNoEvaluator) {
 			t.Errorf("replaying %s: got %v", body.Type(), err)
 		}

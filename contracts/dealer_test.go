@@ -25,6 +25,7 @@ func TestADealerMakesAgreementsAndChangesNone(t *testing.T) {
 	w.expect(CodeNotAdmin, seller, Offer{wide})
 	w.expect(CodeNotAdmin, seller, Offer{queues})
 	w.do(seller, Withdraw{Agreement: w.do(seller, Offer{within})})
+	w.expect(CodeNotAdmin, seller, Withdraw{Agreement: w.do("factory", Offer{wide})})
 	w.do(buyer, Reject{Agreement: w.do(seller, Offer{within})})
 
 	// A counter-offer is no way round the scope.
@@ -64,4 +65,18 @@ func TestADealerMakesContractsAndEndsNone(t *testing.T) {
 	w.do(second, JoinContract{Contract: id, Hash: offer.Hash()})
 	w.expect(CodeNotAdmin, first, CloseContract{Contract: id})
 	w.expect(CodeNeedsRole, first, CallContract{Contract: id, Event: "pull"})
+}
+
+func TestADealerClosesOnlyWhatIsUsedUp(t *testing.T) {
+	w, id := tradingWorld(t)
+	const buyer = "recycler/buyer"
+	w.registerDealer(buyer, "recycler/buyer/#")
+	w.register("recycler/lorry")
+	w.deliver(id, 1, 49)
+	w.expect(CodeNothingToDo, buyer, Close{Agreement: id})
+	w.deliver(id, 50, 50)
+	w.expect(CodeNothingToDo, "recycler/lorry", Close{Agreement: id})
+	if w.do(buyer, Close{Agreement: id}); w.agreed(id).Closed.IsZero() {
+		t.Error("it is still open")
+	}
 }

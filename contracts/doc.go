@@ -12,11 +12,11 @@
 //  1. Shape ([ParseTx], [DecodeTx]) needs no state.
 //  2. Admission ([Tx.Admit]) establishes who is speaking, to which ledger, and
 //     that it has not been said before. A failure up to here leaves no trace.
-//  3. [Apply] checks the speaker's authority and makes the change. From here on
+//  3. [Rules.Apply] checks the speaker's authority and makes the change. From here on
 //     the statement is logged with its outcome, a [Code]. A refusal spends the
 //     statement's id and changes nothing else.
 //
-// [Replay] derives the same inputs from the log alone. [View] reads the state.
+// [Rules.Replay] derives the same inputs from the log alone. [View] reads the state.
 // The wire format is specified in docs/statements.md.
 package contracts
 

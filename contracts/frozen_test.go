@@ -94,11 +94,14 @@ func TestMain(m *testing.M) {
 }
 
 // chooseSteps keeps the shortest history that ends in each outcome of each type, and
-// the longest that ends by closing an agreement or a contract.
+// the longest that ends by closing an agreement or a contract. It keeps all that have a
+// dealer, whose outcomes are the same as others' for other reasons.
 func chooseSteps(all map[string]frozenStep) []frozenStep {
 	bySize := func(a, b frozenStep) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.After, b.After)) }
 	shortest, longest := map[string]frozenStep{}, map[string]frozenStep{}
 	whole := map[string]bool{"": true} // Some tests write to the state directly.
+	dealt := map[string]bool{}
+	var ends []frozenStep
 	for _, step := range slices.SortedFunc(maps.Values(all), bySize) {
 		if whole[step.After] = whole[step.Before]; !whole[step.After] {
 			continue
@@ -107,8 +110,11 @@ func chooseSteps(all map[string]frozenStep) []frozenStep {
 			shortest[step.outcome] = step
 		}
 		longest[step.outcome] = step
+		if dealt[step.After] = dealt[step.Before] || makesDealer(step.Entries[0]); dealt[step.After] {
+			ends = append(ends, step)
+		}
 	}
-	ends := slices.Collect(maps.Values(shortest))
+	ends = slices.AppendSeq(ends, maps.Values(shortest))
 	for _, last := range []Body{Close{}, CloseContract{}} {
 		ends = append(ends, longest[last.Type()+" "+OK.String()])
 	}
@@ -119,4 +125,13 @@ func chooseSteps(all map[string]frozenStep) []frozenStep {
 		}
 	}
 	return slices.SortedFunc(maps.Values(chosen), bySize)
+}
+
+func makesDealer(encoded []byte) bool {
+	s := must(entry.Parse(encoded)).Statement
+	if s == nil {
+		return false
+	}
+	set, _ := must(ReadStatement(s.JWS)).Body.(SetSubject)
+	return slices.Contains(set.Roles, RoleDeals)
 }

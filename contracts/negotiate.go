@@ -400,7 +400,7 @@ func (Withdraw) Type() string { return "withdraw" }
 func (w Withdraw) check() error { return Step(w).check() }
 
 func (w Withdraw) apply(d *draft, by Caller) Code {
-	a, code := d.ownAgreement(w.Agreement, d.dealerAt(w.Agreement, false, by))
+	a, code := d.ownAgreement(w.Agreement, d.dealerAt(w.Agreement, true, by))
 	if code != OK {
 		return code
 	}

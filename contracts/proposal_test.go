@@ -168,7 +168,7 @@ func TestAHandoverWaitsForItsSeal(t *testing.T) {
 	if h := w.entry(index).Handover; h.Number != 1 || len(h.Roster) != 5 || w.entry(index-1).Key.Subject != "bank" {
 		t.Fatalf("handover: %+v", h)
 	}
-	if _, err := Apply(w.l, w.now, waiting); !errors.Is(err, ErrSealPending) || w.l.Size() != index+1 {
+	if _, err := (Rules{}).Apply(w.l, w.now, waiting); !errors.Is(err, ErrSealPending) || w.l.Size() != index+1 {
 		t.Errorf("a statement before the seal: %v", err)
 	}
 	if again := w.offer(earlier); again != first {
@@ -218,8 +218,8 @@ func TestNewerRulesStopThisProgram(t *testing.T) {
 	w.pass(Change{Rules: Version + 1})
 	tx, size := w.tx("factory", Erase{Secret: entry.SecretID{1}}), w.l.Size()
 	_, admitErr := tx.Admit(w.l, w.now)
-	_, applyErr := Apply(w.l, w.now, tx)
-	_, replayErr := Replay(w.l, [][]byte{[]byte("an entry of a newer format")})
+	_, applyErr := Rules{}.Apply(w.l, w.now, tx)
+	_, replayErr := Rules{}.Replay(w.l, [][]byte{[]byte("an entry of a newer format")})
 	for _, err := range []error{admitErr, applyErr, replayErr} {
 		if newer, ok := errors.AsType[*VersionError](err); !ok || newer.Ledger != Version+1 || w.l.Size() != size {
 			t.Errorf("got %v", err)

@@ -8,7 +8,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain/entry"
 )
 
-// ErrShort means that the entries given to [Replay] end in the middle of an
+// ErrShort means that the entries given to [Rules.Replay] end in the middle of an
 // input. Call it again with more.
 var ErrShort = errors.New("the entries end in the middle of an input")
 
@@ -25,9 +25,6 @@ func (e *ReplayError) Error() string { return fmt.Sprintf("entry %d: %v", e.Inde
 
 // Unwrap returns the fault.
 func (e *ReplayError) Unwrap() error { return e.Err }
-
-// Replay is [Rules.Replay] with no evaluator, for ledgers that have no templates.
-func Replay(l Ledger, entries [][]byte) (used int, err error) { return Rules{}.Replay(l, entries) }
 
 // Replay takes the input that begins at entries[0], which claims to be the next
 // entry of l, and judges it afresh: signature, authority, outcome and every

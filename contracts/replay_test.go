@@ -77,7 +77,7 @@ func TestGoldenLog(t *testing.T) {
 func inputs(log [][]byte, f func(before *memory, entries [][]byte)) {
 	for l := newMemory(); len(log) > 0; {
 		before := l.clone()
-		used := must(Replay(l, log))
+		used := must(Rules{}.Replay(l, log))
 		f(before, log[:used])
 		log = log[used:]
 	}
@@ -100,11 +100,11 @@ func TestReplayCatchesAnyAlteredByte(t *testing.T) {
 				forged := slices.Clone(entries)
 				forged[i] = slices.Clone(e)
 				forged[i][offset] ^= 1
-				if _, err := Replay(before, forged); err == nil {
+				if _, err := (Rules{}).Replay(before, forged); err == nil {
 					t.Fatalf("entry %d, byte %d: the change went unnoticed", before.Size(), offset)
 				}
 			}
-			if _, err := Replay(before, entries[:i]); !errors.Is(err, ErrShort) {
+			if _, err := (Rules{}).Replay(before, entries[:i]); !errors.Is(err, ErrShort) {
 				t.Errorf("%d of %d entries: got %v", i, len(entries), err)
 			}
 		}

@@ -22,7 +22,7 @@ type State interface {
 }
 
 // A Ledger is the state and the log that the rules write to. Reads see earlier
-// writes, and the writes of one [Apply] must become durable together.
+// writes, and the writes of one [Rules.Apply] must become durable together.
 type Ledger interface {
 	State
 	// Set may keep value, which is never empty.

@@ -37,6 +37,8 @@ var ErrNoEvaluator = errors.New("the ledger uses contract templates and this pro
 
 // Rules are the rules together with the part that is supplied from outside.
 type Rules struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Templates may be nil for as long as nobody proposes a template.
 	Templates Evaluator
 }

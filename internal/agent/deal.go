@@ -38,7 +38,7 @@ func (a *Agent) submitOnce(ctx context.Context, r *record, body func() (contract
 	statement := r.Statement
 	ack, err := unlocked(a, func() (*api.Ack, error) { return a.config.Ledger.SubmitSigned(ctx, statement) })
 	switch refusal, ok := errors.AsType[*contracts.Refusal](err); {
-	case ok && refusal.Code == contracts.CodeExpired:
+	case ok && refusal.Code == contracts.CodeExpired && hasExpired(statement):
 		return 0, errLapsed
 	case ok && ack != nil:
 		return 0, offError("the ledger refused it: " + err.Error())
@@ -46,6 +46,13 @@ func (a *Agent) submitOnce(ctx context.Context, r *record, body func() (contract
 		return 0, err
 	}
 	return ack.Index, nil
+}
+
+// hasExpired goes by the agent's own clock. A refusal that was not logged is one node's
+// word, and the statement could still be logged after the agent had made another deal.
+func hasExpired(statement string) bool {
+	s, err := contracts.ReadStatement(statement)
+	return err != nil || time.Now().After(s.Expires)
 }
 
 // attempt sends a statement that does no harm when it is repeated or refused. The

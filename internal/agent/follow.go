@@ -121,7 +121,17 @@ func (a *Agent) judgeAgreement(ctx context.Context, r *record) (v verdict, err e
 	case price > 0 && uint64(m.Paid/price) < m.Billed:
 		return verdict{"deliveries were refunded after a dispute", 2, 0}, nil
 	}
-	return verdict{fmt.Sprintf("%d of %d messages were delivered", m.Billed, r.Call.Messages), 5, 5}, nil
+	return judgeCount(m.Billed, r.Call.Messages), nil
+}
+
+// judgeCount gives a supplier no stars for part of what was called for. The shortfall
+// may be nobody's fault, and one cheap message must not buy a reputation.
+func judgeCount(billed, wanted uint64) verdict {
+	v := verdict{how: fmt.Sprintf("%d of %d messages were delivered", billed, wanted), requester: 5}
+	if billed >= wanted {
+		v.supplier = 5
+	}
+	return v
 }
 
 // closeAt returns when a member's close will have something to do, or zero if that is not known.

@@ -67,7 +67,9 @@ func (a *Agent) hangUp() error {
 func (a *Agent) attend(ctx context.Context) error {
 	for pause := time.Second; ctx.Err() == nil; sleep(ctx, pause) {
 		if a.line.Load() == nil && a.inMarket(a.member) {
-			if err := a.connect(ctx); err != nil && ctx.Err() == nil {
+			if err := a.connect(ctx); err == nil {
+				a.config.Logger.Info("the agent is back on the broker")
+			} else if ctx.Err() == nil {
 				pause = min(2*pause, 30*time.Second)
 				a.config.Logger.Warn("the agent is still off the broker", "error", err)
 			}
