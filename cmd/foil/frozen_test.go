@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,11 +32,15 @@ import (
 // 1. Once that version is released the archive never changes: if v1.txtar fails, mend
 // the program. It is an archive because git keeps no file modes and no empty directories.
 
+// A later format gets an archive of its own, from freeze.txtar:
+//
+//	go test ./cmd/foil -run '^TestFreeze$' -freeze testdata/frozen/v2.tar.gz
+
 var freeze = flag.String("freeze", "", "have TestFreeze write a new archive to this `file`")
 
 func TestFrozenFiles(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it runs some sixty programs, one after another")
+		t.Skip("it runs some eighty programs, one after another")
 	}
 	runFrozen(t, "v1.txtar")
 }
@@ -62,6 +67,7 @@ func runFrozen(t *testing.T, name string) {
 
 func init() {
 	scriptCommands["freeze"] = scriptFreeze
+	scriptCommands["everytype"] = scriptEveryType
 	scriptCommands["thaw"] = scriptThaw
 	scriptCommands["ledgerin"] = scriptLedgerIn
 	scriptCommands["mosquitto"] = scriptMosquitto
@@ -95,6 +101,25 @@ func scriptFreeze(ts *testscript.TestScript, negated bool, args []string) {
 	}))
 	ts.Check(errors.Join(archive.Close(), zipped.Close()))
 	ts.Check(disk.WriteNew(*freeze, packed.Bytes(), 0o644))
+}
+
+// everytype requires the last stdout to name each type of statement in the manual.
+func scriptEveryType(ts *testscript.TestScript, negated bool, args []string) {
+	scriptUsage(ts, !negated && len(args) == 0, "everytype")
+	manual, err := os.ReadFile("../../docs/statements.md")
+	ts.Check(err)
+	_, section, _ := strings.Cut(string(manual), "\n## Types\n")
+	section, _, _ = strings.Cut(section, "\n#")
+	rows := regexp.MustCompile("(?m)^\\| `([a-z-]+)`").FindAllStringSubmatch(section, -1)
+	var missing []string
+	for _, row := range rows {
+		if !regexp.MustCompile(`"type": ?"` + row[1] + `"`).MatchString(ts.ReadFile("stdout")) {
+			missing = append(missing, row[1])
+		}
+	}
+	if len(rows) == 0 || len(missing) > 0 {
+		ts.Fatalf("of the manual's %d types, the log lacks %v", len(rows), missing)
+	}
 }
 
 // thaw NAME unpacks testdata/frozen/NAME into the script's directory.
