@@ -16,11 +16,14 @@ MODULES := $(FABRIC) networks/peers
 
 export GO
 
+# Tests and benchmarks run what is shipped, which has no C in it. That also links faster.
+export CGO_ENABLED = 0
+
 .PHONY: bench bench-parts build dist fuzz listings mutants soak test test-install test-long test-race test-rabbitmq4 lint
 
 # Build foil, foil-verify, foil-fabric and foil-chaincode into bin/.
 build:
-	for module in . $(FABRIC); do CGO_ENABLED=0 $(GO) build -C $$module -trimpath -o "$(CURDIR)/bin/" ./cmd/... || exit; done
+	for module in . $(FABRIC); do $(GO) build -C $$module -trimpath -o "$(CURDIR)/bin/" ./cmd/... || exit; done
 
 # Static archives and their checksums, in dist/. PLATFORMS=linux/amd64 makes only that one.
 dist:
@@ -48,7 +51,7 @@ test-install:
 # The concurrent packages under the race detector, which needs a C compiler.
 # With -short, slow tests that use one goroutine stand aside.
 test-race:
-	@.ci/test -race -short -timeout 30m $(TESTFLAGS) $(CONCURRENT)
+	@CGO_ENABLED=1 .ci/test -race -short -timeout 30m $(TESTFLAGS) $(CONCURRENT)
 
 # The broker side against RabbitMQ 4.2 in place of the system's.
 test-rabbitmq4: $(RABBITMQ4)/.installed

@@ -60,6 +60,9 @@ func TestArchive(t *testing.T) {
 	if libraries, err := program.ImportedLibraries(); err != nil || len(libraries) > 0 {
 		t.Errorf("foil is not static: it needs %q (%v)", libraries, err)
 	}
+	if notices := run(t, bin, "cat", "THIRD-PARTY.txt"); !regexp.MustCompile(`==== github.com/cometbft/cometbft .*\s+[^=]*Apache License`).MatchString(notices) {
+		t.Error("the archive lacks CometBFT's licence")
+	}
 	tryDemo(t, bin)
 }
 
