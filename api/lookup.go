@@ -17,24 +17,28 @@ import (
 )
 
 // A LookupOption changes how a message's sighting is found.
-type LookupOption func(*finder)
+type LookupOption struct{ set func(*finder) }
 
 // Wait gives the tap up to d to log the message.
 func Wait(d time.Duration) LookupOption {
-	return func(f *finder) { f.choice.WaitMS = max(0, d.Milliseconds()) }
+	return LookupOption{func(f *finder) { f.choice.WaitMS = max(0, d.Milliseconds()) }}
 }
 
 // At passes over sightings that were both seen and logged before t. It picks one
 // of many sightings of the same bytes.
-func At(t time.Time) LookupOption { return func(f *finder) { f.choice.At = t } }
+func At(t time.Time) LookupOption { return LookupOption{func(f *finder) { f.choice.At = t }} }
 
 // Observer admits only the sightings of one subject, or of one member's subjects.
-func Observer(name string) LookupOption { return func(f *finder) { f.choice.Observer = name } }
+func Observer(name string) LookupOption {
+	return LookupOption{func(f *finder) { f.choice.Observer = name }}
+}
 
 // Concealed says how one of the message's Secrets conceals it on the ledger, so
 // that nodes are shown only the concealed form. Without it they are shown the
 // plain digest and topic too, unless a keyed digest is found at once.
-func Concealed(how entry.Keyed) LookupOption { return func(f *finder) { f.concealed = &how } }
+func Concealed(how entry.Keyed) LookupOption {
+	return LookupOption{func(f *finder) { f.concealed = &how }}
+}
 
 // Receipt returns the receipt of the first sighting that suits a message, or
 // [ErrNotFound]. The receipt is proved to be of these bytes; whether the message
@@ -81,8 +85,8 @@ type finder struct {
 
 func (c *Client) newFinder(opts []LookupOption) *finder {
 	f := &finder{client: c}
-	for _, apply := range opts {
-		apply(f)
+	for _, option := range opts {
+		option.set(f)
 	}
 	return f
 }

@@ -19,6 +19,8 @@ type Digest = wire.Digest
 // A Filter selects the messages of a report. Its zero value selects all that the
 // caller may see.
 type Filter struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Topic is a topic or a pattern.
 	Topic string
 	// Observer is a subject, or a member for all its subjects.

@@ -348,7 +348,7 @@ func TestDishonestSourceOfTheLog(t *testing.T) {
 	d := n.begin(nil)
 	forged := recorder{Ledger: d}
 	for range 2 {
-		must(contracts.Apply(&forged, n.Now(), batchOf(p.trust.Ledger(), "m0", sighting("never sent"))))
+		must(contracts.Rules{}.Apply(&forged, n.Now(), batchOf(p.trust.Ledger(), "m0", sighting("never sent"))))
 	}
 	d.Discard()
 	var history []byte

@@ -363,7 +363,7 @@ func TestCatchingUpBelievesOnlyTheValidators(t *testing.T) {
 	d := n.begin(nil)
 	var forged recorder
 	forged.Ledger = d
-	must(contracts.Apply(&forged, n.Now(), batchOf(c.trust.Ledger(), "m0", sighting("never sent"))))
+	must(contracts.Rules{}.Apply(&forged, n.Now(), batchOf(c.trust.Ledger(), "m0", sighting("never sent"))))
 	d.Discard()
 	altered := slices.Clone(forged.entries)
 	altered[1] = bytes.Replace(altered[1], []byte("readings"), []byte("READINGS"), 1)

@@ -61,6 +61,8 @@ type PeerConfig struct {
 
 // APIConfig is the HTTP API's listener.
 type APIConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Listen is host:port. Off loopback it needs Cert, or AllowPlainHTTP.
 	Listen string `toml:"listen"`
 	// Cert and Key are PEM files that turn TLS on. They are read again when
@@ -75,6 +77,8 @@ type APIConfig struct {
 
 // LimitsConfig is what each member may ask of this node. Zero means the API's default.
 type LimitsConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	RequestsPerSecond float64 `toml:"requests_per_second"`
 	// ClaimsPerSecond counts the messages and notices in batches.
 	ClaimsPerSecond float64 `toml:"claims_per_second"`
@@ -93,12 +97,16 @@ type ConsoleConfig struct {
 
 // DecisionsConfig is the audit of the decisions that the node makes for other services.
 type DecisionsConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Key is the file of a registered key, under which they are logged.
 	Key string `toml:"key"`
 }
 
 // MetricsConfig is the listener for Prometheus, which asks for no token.
 type MetricsConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Listen is host:port, or empty for none. Off loopback it takes the API's
 	// TLS settings, unless AllowPlainHTTP is set.
 	Listen         string `toml:"listen"`
@@ -107,6 +115,8 @@ type MetricsConfig struct {
 
 // ConsensusConfig tunes the engine. Zero means package chain's default.
 type ConsensusConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// ProposeTimeout is how long to wait for a connected proposer's block.
 	ProposeTimeout Duration `toml:"propose_timeout"`
 	// VoteTimeout is how long to wait for the last votes of a round.
@@ -117,6 +127,8 @@ type ConsensusConfig struct {
 
 // LogConfig is the node's own diagnostic output.
 type LogConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Level is debug, info, warn or error.
 	Level string `toml:"level"`
 	// Format is text or json.

@@ -93,16 +93,16 @@ func fullConfig(dir string) *Config {
 	return &Config{
 		Dir: filepath.Join(dir, "a \"quoted\"\tname"), Trust: filepath.Join(dir, "t.json"),
 		Peer:   PeerConfig{Listen: ":1", Addresses: map[string]string{"a": "h:1", "b-2": "[::1]:2"}},
-		API:    APIConfig{":2", filepath.Join(dir, "c"), filepath.Join(dir, "k"), filepath.Join(dir, "ca"), true},
-		Limits: LimitsConfig{0.5, 2e6, true},
+		API:    APIConfig{Listen: ":2", Cert: filepath.Join(dir, "c"), Key: filepath.Join(dir, "k"), ClientCA: filepath.Join(dir, "ca"), AllowPlainHTTP: true},
+		Limits: LimitsConfig{RequestsPerSecond: 0.5, ClaimsPerSecond: 2e6, Off: true},
 		Console: ConsoleConfig{true, "https://h", []server.OpenIDProvider{
 			{Member: "a", Issuer: "https://a", Audience: "foil", Claim: "email", SecretFile: filepath.Join(dir, "s"), CAFile: filepath.Join(dir, "p")},
 			{Member: "b", Issuer: "https://b", Audience: "foil", Roles: map[string]string{"ledger.read": "b/reader"}},
 		}},
-		Decisions: DecisionsConfig{filepath.Join(dir, "d")},
-		Metrics:   MetricsConfig{":3", true},
-		Consensus: ConsensusConfig{Duration{1500 * time.Millisecond}, Duration{time.Minute}, 7},
-		Log:       LogConfig{"debug", "json"},
+		Decisions: DecisionsConfig{Key: filepath.Join(dir, "d")},
+		Metrics:   MetricsConfig{Listen: ":3", AllowPlainHTTP: true},
+		Consensus: ConsensusConfig{ProposeTimeout: Duration{1500 * time.Millisecond}, VoteTimeout: Duration{time.Minute}, KeepBlocks: 7},
+		Log:       LogConfig{Level: "debug", Format: "json"},
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 	"github.com/counterfoil/counterfoil/networks/card"
 	"github.com/counterfoil/counterfoil/pki"
 )
@@ -97,10 +98,10 @@ func (m *Manifest) configs() ([]*Config, error) {
 	for i := range m.nodes() {
 		c := DefaultConfig()
 		for offset, address := range []*string{&c.Peer.Listen, &c.API.Listen, &c.Metrics.Listen} {
-			*address = localAddress(m.BasePort + i*portsPerNode + offset)
+			*address = loopback.Address(m.BasePort + i*portsPerNode + offset)
 			if m.BasePort == 0 {
 				var err error
-				if *address, err = FreeAddress(); err != nil {
+				if *address, err = loopback.FreeAddress(); err != nil {
 					return nil, err
 				}
 			}

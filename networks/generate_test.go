@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 func generate(t *testing.T, name string) *Network {
@@ -161,7 +162,7 @@ func TestAFailedStartReleasesEverything(t *testing.T) {
 	// A node that stops under the service takes the listeners with it.
 	closeAll(t, s.Node())
 	wantError(t, s.Wait(deadline(t)), "halted")
-	if !isFree(c.API.Listen) {
+	if !loopback.IsFree(c.API.Listen) {
 		t.Error("a halted node is still listening")
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 // localMembers are a local network's members. The first four always exist. The
@@ -165,10 +166,10 @@ func (l *Local) leaveBusyPorts() (moved bool, err error) {
 	for _, node := range l.nodes {
 		c := node.Config
 		for _, address := range []*string{&c.Peer.Listen, &c.API.Listen, &c.Metrics.Listen} {
-			if *address == "" || isFree(*address) {
+			if *address == "" || loopback.IsFree(*address) {
 				continue
 			}
-			if *address, err = FreeAddress(); err != nil {
+			if *address, err = loopback.FreeAddress(); err != nil {
 				return false, err
 			}
 			moved = true

@@ -10,6 +10,7 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/shell"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/pki/keyfile"
 )
@@ -120,20 +121,11 @@ func (n *Network) writeEnv(dir string) error {
 		var lines []byte
 		env := n.Env(member)
 		for _, name := range slices.Sorted(maps.Keys(env)) {
-			lines = fmt.Appendf(lines, "export %s=%s\n", name, ShellQuote(env[name]))
+			lines = fmt.Appendf(lines, "export %s=%s\n", name, shell.Quote(env[name]))
 		}
 		if err := disk.Replace(EnvFile(dir, member), lines, 0o600); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// ShellQuote returns s as one word for a POSIX shell, in quotes only if it needs them.
-func ShellQuote(s string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:,"
-	if s != "" && strings.Trim(s, plain) == "" {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -13,6 +13,8 @@ import (
 
 // FollowConfig says where an engine gets its facts.
 type FollowConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Client is shown every grant and policy if its key is a broker's or an
 	// auditor's, and otherwise those of its own member.
 	Client *api.Client

@@ -25,6 +25,8 @@ type BatchLogger interface {
 
 // RecorderConfig says how decisions reach the ledger.
 type RecorderConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Client signs the batches, and is their observer.
 	Client BatchLogger
 	// Interval is how long repeats are folded before they are logged. Zero means 5 s.

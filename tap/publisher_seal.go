@@ -14,6 +14,8 @@ import (
 
 // SealConfig says for whom a [Publisher] seals its payloads. Ledger and Group are required.
 type SealConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Ledger signs as any subject of the member that owns the topics.
 	Ledger *api.Client
 	// Group is one that the member's authority serves.

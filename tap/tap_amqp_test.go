@@ -20,6 +20,7 @@ import (
 	"github.com/counterfoil/counterfoil/internal/brokertest"
 	"github.com/counterfoil/counterfoil/internal/disk"
 	"github.com/counterfoil/counterfoil/internal/ledgertest"
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/privacy"
@@ -202,7 +203,7 @@ func TestTapRefusesToStartBlind(t *testing.T) {
 func TestTapOverTLS(t *testing.T) {
 	rabbit, mosquitto, r := brokertest.SharedRabbitMQ(t), brokertest.Mosquitto(t), newTapRig(t)
 	load := func(c brokertest.Certificates) *tls.Config {
-		config, err := tap.ReadTLS(c.CAFile, c.CertFile, c.KeyFile)
+		config, err := tlsfile.Read(c.CAFile, c.CertFile, c.KeyFile)
 		r.must(err)
 		return config
 	}

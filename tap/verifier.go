@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap/internal/broker"
@@ -26,7 +24,8 @@ type VerifierConfig struct {
 	// is Rejected, since the broker can put any member's genuine message in any queue.
 	Topics []string
 	// Dir keeps the memory of handled messages, which tells a message that was put
-	// back in its queue from one that is replayed.
+	// back in its queue from one that is replayed. One Verifier at a time may use it,
+	// so where several share a queue, a replay can pass once at each.
 	Dir string
 	// Prefix is as in [Broker].
 	Prefix string
@@ -46,6 +45,15 @@ type VerifierConfig struct {
 // deliveries under an agreement need a Subscriber, which also signs for them.
 type Verifier struct {
 	judge *Subscriber // Its receiver is never started.
+}
+
+// An AMQPMessage is a delivery as any AMQP 0-9-1 client hands it over.
+type AMQPMessage struct {
+	RoutingKey string
+	// Headers may hold a detached signature.
+	Headers     map[string]any
+	Body        []byte
+	Redelivered bool
 }
 
 // NewVerifier returns once revocations are arriving. The context bounds only that.
@@ -82,9 +90,9 @@ func NewVerifier(ctx context.Context, c VerifierConfig) (*Verifier, error) {
 // that. If handle fails, m may be put back in its queue, and is new when it returns.
 //
 // While the ledger is unreachable or lookups are throttled, Handle waits, so that an
-// outage is not taken for a bad message. If ctx ends or the Verifier is closed first,
-// it returns an error without calling handle. Calls take turns.
-func (v *Verifier) Handle(ctx context.Context, m amqp.Delivery, handle func(*Delivery) error) error {
+// outage is not taken for a bad message. If ctx ends, the Verifier is closed or the ledger
+// refuses the client's own key, it returns an error without calling handle. Calls take turns.
+func (v *Verifier) Handle(ctx context.Context, m AMQPMessage, handle func(*Delivery) error) error {
 	s := v.judge
 	s.busy.Lock()
 	defer s.busy.Unlock()
@@ -92,7 +100,10 @@ func (v *Verifier) Handle(ctx context.Context, m amqp.Delivery, handle func(*Del
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 
-	in := &link.Incoming{Delivery: broker.FromAMQP(&m), Topic: s.place.Names.Topic(m.RoutingKey)}
+	in := &link.Incoming{
+		Delivery: broker.Delivery{Name: m.RoutingKey, Body: m.Body, Signature: broker.Signature(m.Headers), Redelivered: m.Redelivered},
+		Topic:    s.place.Names.Topic(m.RoutingKey),
+	}
 	for pause := (broker.Backoff{}); s.life.Err() == nil; _ = pause.Wait(ctx) {
 		in.Arrived = time.Now()
 		d, remember, err := s.judge(ctx, in)
@@ -103,6 +114,9 @@ func (v *Verifier) Handle(ctx context.Context, m amqp.Delivery, handle func(*Del
 			return err
 		}
 		if d.Outcome == LedgerUnreachable || d.Outcome == Throttled {
+			if err := s.Stale(); errors.Is(err, api.ErrDenied) {
+				return fmt.Errorf("the ledger no longer accepts the verifier's own key: %w", err)
+			}
 			s.place.Logger.Warn("a message waits for its verdict", "topic", d.Topic, "reason", d.Reason)
 			continue
 		}

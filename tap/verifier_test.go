@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
+	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
 )
@@ -25,10 +25,10 @@ func TestVerifier(t *testing.T) {
 		return v
 	}
 	v := start()
-	message := func(seq uint64) amqp.Delivery {
-		return amqp.Delivery{RoutingKey: "press.7", Body: r.signed(r.press, pressTopic, seq, "reading")}
+	message := func(seq uint64) tap.AMQPMessage {
+		return tap.AMQPMessage{RoutingKey: "press.7", Body: r.signed(r.press, pressTopic, seq, "reading")}
 	}
-	expect := func(m amqp.Delivery, outcome tap.Outcome, payload string) {
+	expect := func(m tap.AMQPMessage, outcome tap.Outcome, payload string) {
 		t.Helper()
 		got := new(tap.Delivery)
 		r.must(v.Handle(r.ctx, m, func(d *tap.Delivery) error { got = d; return nil }))
@@ -42,16 +42,16 @@ func TestVerifier(t *testing.T) {
 	}
 
 	first := message(1)
-	expect(amqp.Delivery{RoutingKey: "press.7", Body: altered(first.Body)}, tap.Rejected, "")
-	expect(amqp.Delivery{RoutingKey: "press.8", Body: first.Body}, tap.Rejected, "")
-	expect(amqp.Delivery{RoutingKey: "oven", Body: r.signed(r.press, "factory/oven", 1, "not expected")}, tap.Rejected, "")
-	expect(amqp.Delivery{RoutingKey: "press.7", Body: []byte("bare")}, tap.Unsigned, "")
+	expect(tap.AMQPMessage{RoutingKey: "press.7", Body: altered(first.Body)}, tap.Rejected, "")
+	expect(tap.AMQPMessage{RoutingKey: "press.8", Body: first.Body}, tap.Rejected, "")
+	expect(tap.AMQPMessage{RoutingKey: "oven", Body: r.signed(r.press, "factory/oven", 1, "not expected")}, tap.Rejected, "")
+	expect(tap.AMQPMessage{RoutingKey: "press.7", Body: []byte("bare")}, tap.Unsigned, "")
 	expect(first, tap.Verified, "reading")
 	expect(first, tap.Duplicate, "reading")
 
 	signature, err := r.press.SignDetached(pki.MessageHeader{Topic: pressTopic, Run: r.run, Seq: 2}, []byte("as it was"))
 	r.must(err)
-	expect(amqp.Delivery{RoutingKey: "press.7", Body: []byte("as it was"), Headers: amqp.Table{"foil-signature": signature}}, tap.Verified, "as it was")
+	expect(tap.AMQPMessage{RoutingKey: "press.7", Body: []byte("as it was"), Headers: map[string]any{"foil-signature": signature}}, tap.Verified, "as it was")
 
 	// A message that the consumer failed on, and put back, is not lost as a duplicate.
 	requeued, failure := message(3), errors.New("the database is down")
@@ -70,7 +70,7 @@ func TestVerifier(t *testing.T) {
 	expect(first, tap.Duplicate, "reading")
 
 	// An outage of many times the Wait is no verdict. The key is one that was never cached.
-	other := amqp.Delivery{RoutingKey: "press.7", Body: r.signed(r.register("factory/press-8"), pressTopic, 1, "after the outage")}
+	other := tap.AMQPMessage{RoutingKey: "press.7", Body: r.signed(r.register("factory/press-8"), pressTopic, 1, "after the outage")}
 	r.must(r.ledger.StopNode(0))
 	during, cancel := context.WithTimeout(r.ctx, 300*time.Millisecond)
 	defer cancel()
@@ -79,6 +79,19 @@ func TestVerifier(t *testing.T) {
 	}
 	r.must(r.ledger.StartNode(0))
 	expect(other, tap.Verified, "after the outage")
+
+	// Waiting would not mend the loss of its own key.
+	r.must(v.Close())
+	own := r.register("factory/dashboard")
+	config.Ledger = r.clientOf(own)
+	v = start()
+	r.submit("factory", contracts.RevokeKey{Key: own.ID()})
+	for seq := uint64(10); err == nil; seq++ {
+		err = v.Handle(r.ctx, message(seq), func(*tap.Delivery) error { return nil })
+	}
+	if !errors.Is(err, api.ErrDenied) {
+		t.Errorf("with its own key revoked: %v", err)
+	}
 
 	for mention, c := range map[string]tap.VerifierConfig{
 		"client":    {Topics: config.Topics, Dir: t.TempDir()},

@@ -32,6 +32,8 @@ const maxKeys = 4096
 
 // SealerConfig configures a [Sealer].
 type SealerConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Client signs as any subject of the member that owns the data.
 	Client *api.Client
 	// StaleAfter is how old the last word from a quorum of validators may be. It bounds

@@ -11,6 +11,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api/catalogue"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/contracts"
 )
 
@@ -115,23 +116,8 @@ func (a *API) catalogueUpdate(ctx context.Context, c *call, in *struct {
 	}
 }
 
-// CatalogueQuery is a [catalogue.Search] as parameters.
-type CatalogueQuery struct {
-	Member      string   `query:"member" maxLength:"255"`
-	Market      string   `query:"market" maxLength:"255" doc:"Its host's vocabulary then counts too"`
-	Terms       []string `query:"term" doc:"Each must be met by a term that is the same, equivalent or narrower"`
-	Broader     bool     `query:"broader" doc:"Or by a broader one"`
-	Unit        string   `query:"unit" maxLength:"256"`
-	Near        string   `query:"near" maxLength:"80" doc:"LATITUDE,LONGITUDE"`
-	Within      float64  `query:"within" doc:"Metres from near"`
-	MaxPrice    int64    `query:"max_price" minimum:"-1" default:"-1" doc:"In credits; -1 sets no limit"`
-	MaxDelivery int64    `query:"max_delivery_seconds" minimum:"-1" default:"-1" doc:"-1 sets no limit"`
-	Offset      int      `query:"offset" minimum:"0"`
-	Limit       int      `query:"limit" minimum:"1" maximum:"1000" default:"1000" doc:"A shorter page is the last"`
-}
-
 // search adds the parameters to s.
-func (q CatalogueQuery) search(s catalogue.Search) (catalogue.Search, error) {
+func catalogueSearch(q params.CatalogueQuery, s catalogue.Search) (catalogue.Search, error) {
 	s.Member, s.Market, s.Terms, s.Broader, s.Unit, s.Within = q.Member, q.Market, q.Terms, q.Broader, q.Unit, q.Within
 	if q.MaxPrice >= 0 {
 		s.MaxPrice = new(contracts.Credits(q.MaxPrice))
@@ -162,7 +148,7 @@ func (a *API) wholeCatalogue(c *call) (*catalogue.Catalogue, error) {
 }
 
 func (a *API) listings(_ context.Context, c *call, in *struct {
-	CatalogueQuery
+	params.CatalogueQuery
 	Kind        string   `query:"kind" doc:"agent, offer, want, source or interest"`
 	Subject     string   `query:"subject" maxLength:"255"`
 	Side        string   `query:"side" doc:"requester or supplier"`
@@ -173,7 +159,7 @@ func (a *API) listings(_ context.Context, c *call, in *struct {
 	Topic       string   `query:"topic" maxLength:"1024" doc:"A topic or a pattern"`
 	After       uint64   `query:"after" doc:"Only those published after this entry: the new matches"`
 }) (*reply[wire.List[catalogue.Found]], error) {
-	s, err := in.search(catalogue.Search{
+	s, err := catalogueSearch(in.CatalogueQuery, catalogue.Search{
 		Kind: contracts.ListingKind(in.Kind), Subject: in.Subject, Side: in.Side, EntityTypes: in.EntityTypes,
 		Attributes: in.Attributes, Asset: in.Asset, Origin: in.Origin, Topic: in.Topic,
 	})
@@ -189,12 +175,12 @@ func (a *API) listings(_ context.Context, c *call, in *struct {
 }
 
 func (a *API) suppliers(ctx context.Context, c *call, in *struct {
-	CatalogueQuery
+	params.CatalogueQuery
 	Price      float64 `query:"price" doc:"The weight of the price. With no weights, all three count equally"`
 	Delivery   float64 `query:"delivery" doc:"The weight of the delivery time"`
 	Reputation float64 `query:"reputation" doc:"The weight of the reputation"`
 }) (*reply[wire.List[catalogue.Supplier]], error) {
-	s, err := in.search(catalogue.Search{})
+	s, err := catalogueSearch(in.CatalogueQuery, catalogue.Search{})
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/internal/topic"
@@ -54,7 +55,7 @@ func (a *API) compare(ctx context.Context, c *call, in *struct {
 	if in.A == in.B {
 		return nil, badRequest("name two different observers")
 	}
-	w := Bounds{Since: in.Since, Until: in.Until}
+	w := params.Bounds{Since: in.Since, Until: in.Until}
 	inner, err := a.published(c, in.Topic, "", w)
 	if err != nil {
 		return nil, err
@@ -83,7 +84,7 @@ func (a *API) compare(ctx context.Context, c *call, in *struct {
 	return replyWith(api.Comparison{A: sides[0], B: sides[1]}), nil
 }
 
-func widened(w Bounds, by time.Duration) Bounds {
+func widened(w params.Bounds, by time.Duration) params.Bounds {
 	if !w.Since.IsZero() {
 		w.Since = w.Since.Add(-by)
 	}

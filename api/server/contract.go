@@ -6,17 +6,12 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/contracts"
 )
 
-// Paging is the query of a list that is ordered by log index.
-type Paging struct {
-	From  uint64 `query:"from" doc:"The first index to consider"`
-	Limit int    `query:"limit" minimum:"1" maximum:"200" default:"200"`
-}
-
 // pageOf reads one record more than a page holds, to learn where the next begins.
-func pageOf[T any](in Paging, read func(after uint64, limit int) []T, index func(T) uint64) *reply[wire.Page[T]] {
+func pageOf[T any](in params.Paging, read func(after uint64, limit int) []T, index func(T) uint64) *reply[wire.Page[T]] {
 	p := wire.Page[T]{Items: append([]T{}, read(max(in.From, 1)-1, in.Limit+1)...)}
 	if len(p.Items) > in.Limit {
 		p.Items, p.Next = p.Items[:in.Limit], index(p.Items[in.Limit])
@@ -44,7 +39,7 @@ func (a *API) template(_ context.Context, _ *call, in *struct {
 	})
 }
 
-func (a *API) listContracts(_ context.Context, c *call, in *Paging) (*reply[wire.Page[contracts.Contract]], error) {
+func (a *API) listContracts(_ context.Context, c *call, in *params.Paging) (*reply[wire.Page[contracts.Contract]], error) {
 	party := c.Member
 	if c.Auditor {
 		party = ""
@@ -82,7 +77,7 @@ func (a *API) contract(_ context.Context, c *call, in *struct {
 func (a *API) contractSteps(_ context.Context, c *call, in *struct {
 	ID    uint64 `path:"id"`
 	Since uint64 `query:"since" doc:"Leave out the steps before this index"`
-	Paging
+	params.Paging
 }) (*reply[wire.Page[contracts.ContractStep]], error) {
 	in.From = max(in.From, in.Since)
 	return view(a, func(v contracts.View) (*reply[wire.Page[contracts.ContractStep]], error) {

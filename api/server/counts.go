@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/internal/topic"
@@ -37,8 +38,8 @@ var groupings = map[string]struct {
 }
 
 func (a *API) counts(ctx context.Context, c *call, in *struct {
-	Conditions
-	Bounds
+	params.Conditions
+	params.Bounds
 	Step string `query:"step" maxLength:"20" doc:"second, minute, hour, day, week, month, year, or a time that divides a day, such as 15m. By default, the shortest round one that gives at most 100 buckets"`
 	Zone string `query:"zone" maxLength:"64" default:"UTC" doc:"The IANA name of the zone in which days begin"`
 	By   string `query:"by" enum:"kind,outcome,observer,owner,agreement,signer,topic" doc:"Split each count by this. The owner is the topic's"`
@@ -61,7 +62,7 @@ func (a *API) counts(ctx context.Context, c *call, in *struct {
 }
 
 // period returns times between which the whole selection lies.
-func (s *selection) period(b Bounds) (since, until time.Time, err error) {
+func (s *selection) period(b params.Bounds) (since, until time.Time, err error) {
 	since, until = b.Since, cmp.Or(b.Until, s.node.Now().Add(time.Millisecond))
 	if since.IsZero() {
 		since, err = timeAt(s.node, min(s.span.From, s.size-1))

@@ -4,13 +4,9 @@ import (
 	"context"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/contracts"
 )
-
-// AssetQuery names an asset. An id holds slashes, so it is not in the path.
-type AssetQuery struct {
-	ID string `query:"id" required:"true" maxLength:"255"`
-}
 
 func (a *API) listAssets(_ context.Context, c *call, in *struct {
 	After string `query:"after" maxLength:"255" doc:"The last id of the page before; an empty page is the end"`
@@ -37,13 +33,13 @@ func ofAsset[T any](a *API, c *call, id string, f func(contracts.View, contracts
 	})
 }
 
-func (a *API) asset(_ context.Context, c *call, in *AssetQuery) (*reply[contracts.Asset], error) {
+func (a *API) asset(_ context.Context, c *call, in *params.AssetQuery) (*reply[contracts.Asset], error) {
 	return ofAsset(a, c, in.ID, func(_ contracts.View, asset contracts.Asset) *reply[contracts.Asset] { return replyWith(asset) })
 }
 
 func (a *API) assetEvents(_ context.Context, c *call, in *struct {
-	AssetQuery
-	Paging
+	params.AssetQuery
+	params.Paging
 }) (*reply[wire.Page[contracts.AssetEvent]], error) {
 	return ofAsset(a, c, in.ID, func(v contracts.View, _ contracts.Asset) *reply[wire.Page[contracts.AssetEvent]] {
 		read := func(after uint64, limit int) []contracts.AssetEvent { return v.AssetEvents(in.ID, after, limit) }
@@ -51,7 +47,7 @@ func (a *API) assetEvents(_ context.Context, c *call, in *struct {
 	})
 }
 
-func (a *API) custody(_ context.Context, c *call, in *AssetQuery) (*reply[wire.List[contracts.AssetEvent]], error) {
+func (a *API) custody(_ context.Context, c *call, in *params.AssetQuery) (*reply[wire.List[contracts.AssetEvent]], error) {
 	return ofAsset(a, c, in.ID, func(v contracts.View, _ contracts.Asset) *reply[wire.List[contracts.AssetEvent]] {
 		return listOf(v.Custody(in.ID))
 	})

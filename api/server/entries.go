@@ -13,6 +13,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/chain"
 )
 
@@ -34,8 +35,8 @@ func (a *API) addQueryRoutes() {
 }
 
 func (a *API) entries(ctx context.Context, c *call, in *struct {
-	Conditions
-	Bounds
+	params.Conditions
+	params.Bounds
 	Newest bool `query:"newest" doc:"Begin with the newest entry"`
 	Raw    bool `query:"raw" doc:"Also give each entry as the log holds it"`
 	Limit  int  `query:"limit" minimum:"1" maximum:"1000" default:"100"`
@@ -70,12 +71,12 @@ func (s *selection) page(ctx context.Context, limit int) (api.EntryPage, error) 
 }
 
 func (a *API) entryStream(ctx context.Context, c *call, in *struct {
-	Conditions
+	params.Conditions
 	Since time.Time `query:"since" doc:"By the ledger's time"`
 	From  uint64    `query:"from" doc:"The first index to consider: the next of the last event, to resume"`
 	Last  string    `header:"Last-Event-ID" doc:"The same, as a browser sends it. It overrides from"`
 }) (*huma.StreamResponse, error) {
-	t := tail{api: a, call: c, conditions: in.Conditions, bounds: Bounds{Since: in.Since, From: in.From}}
+	t := tail{api: a, call: c, conditions: in.Conditions, bounds: params.Bounds{Since: in.Since, From: in.From}}
 	if in.Last != "" {
 		var err error
 		if t.bounds.From, err = strconv.ParseUint(in.Last, 10, 64); err != nil {
@@ -98,8 +99,8 @@ func (a *API) entryStream(ctx context.Context, c *call, in *struct {
 type tail struct {
 	api        *API
 	call       *call
-	conditions Conditions
-	bounds     Bounds
+	conditions params.Conditions
+	bounds     params.Bounds
 }
 
 // tailPause keeps a stream on a busy ledger from searching after every block.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/pki"
@@ -38,7 +39,7 @@ func (a *API) gaps(ctx context.Context, c *call, in *struct {
 	Since    time.Time `query:"since" doc:"By the ledger's time"`
 	Until    time.Time `query:"until" doc:"Not included"`
 }) (*reply[wire.List[api.Stream]], error) {
-	s, err := a.published(c, in.Topic, in.Observer, Bounds{Since: in.Since, Until: in.Until})
+	s, err := a.published(c, in.Topic, in.Observer, params.Bounds{Since: in.Since, Until: in.Until})
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,8 @@ import (
 // The statements of each admin key have a tenth of the rate of requests besides,
 // so that a stolen key cannot hold up its own revocation.
 type Limits struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// RequestsPerSecond is 10,000 by default.
 	RequestsPerSecond float64
 	// ClaimsPerSecond counts the claims in batches. It is 2,000,000 by default.

@@ -18,6 +18,8 @@ import (
 
 // ListenConfig says where to listen and how to secure it.
 type ListenConfig struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Address is host:port. Empty means a free port on loopback.
 	Address string
 	// CertFile and KeyFile are PEM files that turn on TLS. They are read again

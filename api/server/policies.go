@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/contracts"
 )
 
@@ -17,7 +18,7 @@ func (a *API) addPolicyRoutes() {
 }
 
 // pageAmong pages through records that are all in hand, in log order.
-func pageAmong[T any](in Paging, all []T, index func(T) uint64) *reply[wire.Page[T]] {
+func pageAmong[T any](in params.Paging, all []T, index func(T) uint64) *reply[wire.Page[T]] {
 	slices.SortFunc(all, func(x, y T) int { return cmp.Compare(index(x), index(y)) })
 	return pageOf(in, func(after uint64, limit int) []T {
 		rest := slices.DeleteFunc(all, func(record T) bool { return index(record) <= after })
@@ -25,7 +26,7 @@ func pageAmong[T any](in Paging, all []T, index func(T) uint64) *reply[wire.Page
 	}, index)
 }
 
-func (a *API) listPolicies(_ context.Context, c *call, in *Paging) (*reply[wire.Page[contracts.Policy]], error) {
+func (a *API) listPolicies(_ context.Context, c *call, in *params.Paging) (*reply[wire.Page[contracts.Policy]], error) {
 	return view(a, func(v contracts.View) (*reply[wire.Page[contracts.Policy]], error) {
 		visible := slices.DeleteFunc(v.Policies(), func(p contracts.Policy) bool { return !c.SeesPoliciesOf(p.Owner) })
 		return pageAmong(*in, visible, func(p contracts.Policy) uint64 { return p.Index }), nil
@@ -48,6 +49,6 @@ func (a *API) policyHistory(_ context.Context, c *call, in *struct {
 		read := func(after uint64, limit int) []contracts.Policy {
 			return v.PolicyHistory(in.Owner, in.Name, after, limit)
 		}
-		return pageOf(Paging{From: in.From, Limit: in.Limit}, read, func(p contracts.Policy) uint64 { return uint64(p.Version) }), nil
+		return pageOf(params.Paging{From: in.From, Limit: in.Limit}, read, func(p contracts.Policy) uint64 { return uint64(p.Version) }), nil
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 	"github.com/counterfoil/counterfoil/pki"
@@ -23,14 +24,7 @@ func (a *API) addSealingRoutes() {
 		summary: "The receipt of the attribute key that was last sent to a registered key"}, a.issuedKey)
 }
 
-// ScopeQuery names one of an owner's sealing scopes.
-type ScopeQuery struct {
-	Owner     string `path:"owner" maxLength:"255"`
-	Agreement uint64 `query:"agreement" doc:"Give this or group"`
-	Group     string `query:"group" maxLength:"64"`
-}
-
-func (q ScopeQuery) scope() (contracts.SealScope, error) {
+func sealScope(q params.ScopeQuery) (contracts.SealScope, error) {
 	s := contracts.SealScope{Agreement: q.Agreement, Group: q.Group}
 	if err := s.Check(); err != nil {
 		return s, badRequest("%v", err)
@@ -85,8 +79,8 @@ func (a *API) dataKey(ctx context.Context, _ *call, in *struct {
 	})
 }
 
-func (a *API) epoch(_ context.Context, c *call, in *ScopeQuery) (*reply[contracts.Epoch], error) {
-	scope, err := in.scope()
+func (a *API) epoch(_ context.Context, c *call, in *params.ScopeQuery) (*reply[contracts.Epoch], error) {
+	scope, err := sealScope(*in)
 	if err != nil {
 		return nil, err
 	}
@@ -99,11 +93,11 @@ func (a *API) epoch(_ context.Context, c *call, in *ScopeQuery) (*reply[contract
 }
 
 func (a *API) listIssuedKeys(_ context.Context, c *call, in *struct {
-	ScopeQuery
+	params.ScopeQuery
 	Epoch uint64 `query:"epoch" required:"true"`
-	Paging
+	params.Paging
 }) (*reply[wire.Page[contracts.IssuedKey]], error) {
-	scope, err := in.scope()
+	scope, err := sealScope(in.ScopeQuery)
 	if err != nil {
 		return nil, err
 	}
@@ -114,11 +108,11 @@ func (a *API) listIssuedKeys(_ context.Context, c *call, in *struct {
 }
 
 func (a *API) issuedKey(ctx context.Context, c *call, in *struct {
-	ScopeQuery
+	params.ScopeQuery
 	Epoch uint64 `query:"epoch" required:"true"`
 	Key   string `path:"key" doc:"The RFC 7638 thumbprint of the recipient's key"`
 }) (*reply[wire.Receipt], error) {
-	scope, err := in.scope()
+	scope, err := sealScope(in.ScopeQuery)
 	if err != nil {
 		return nil, err
 	}

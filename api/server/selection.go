@@ -7,43 +7,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/api/internal/wire"
+	"github.com/counterfoil/counterfoil/api/server/internal/params"
 	"github.com/counterfoil/counterfoil/chain"
 	"github.com/counterfoil/counterfoil/chain/entry"
 	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/topic"
 )
 
-// Conditions are the parameters that select entries, wherever they lie in the log.
-type Conditions struct {
-	Kind         []string `query:"kind" doc:"Any of these, separated by commas: message, notice, decision, statement, batch, agreement, key, genesis, handover, seal"`
-	Member       string   `query:"member" doc:"The topic's owner, a party to an agreement entry, or the member of the observer, the signer or the subject"`
-	Subject      string   `query:"subject" doc:"Exactly the observer, the signer or the entry's subject"`
-	Observer     string   `query:"observer" doc:"A subject, or a member for all its subjects"`
-	Signer       string   `query:"signer" doc:"A subject, or a member for all its subjects"`
-	Key          string   `query:"key" doc:"The id of the key that signed the entry, or that it is about"`
-	Topic        string   `query:"topic" doc:"A topic or a pattern. It also selects decisions, by their resource"`
-	Agreement    uint64   `query:"agreement"`
-	Conversation string   `query:"conversation" maxLength:"255"`
-	Digest       string   `query:"digest" doc:"SHA-256 of a message's bytes or canonical form, in hexadecimal"`
-	DerivedFrom  string   `query:"derived_from" doc:"The digest of the message that these were made from"`
-	Type         string   `query:"type" doc:"A statement's type"`
-	Outcome      string   `query:"outcome" doc:"A message's standing, a statement's code, or permit or deny"`
-}
-
-// Bounds are the parameters that select a span of the log.
-type Bounds struct {
-	Since time.Time `query:"since" doc:"By the ledger's time"`
-	Until time.Time `query:"until" doc:"Not included"`
-	From  uint64    `query:"from" doc:"The first index to consider"`
-	To    uint64    `query:"to" doc:"The first index not to consider"`
-}
-
-// filter refuses what no entry could meet, so that a slip does not pass for an empty answer.
-func (c Conditions) filter() (f chain.Filter, err error) {
+// filterOf refuses what no entry could meet, so that a slip does not pass for an empty answer.
+func filterOf(c params.Conditions) (f chain.Filter, err error) {
 	f = chain.Filter{
 		Kinds: c.Kind, Member: c.Member, Subject: c.Subject, Observer: c.Observer, Signer: c.Signer,
 		Agreement: c.Agreement, Conversation: c.Conversation, Type: c.Type, Outcome: c.Outcome,
@@ -116,7 +91,7 @@ type selection struct {
 	raw bool
 }
 
-func (a *API) selection(c *call, conditions Conditions, b Bounds) (*selection, error) {
+func (a *API) selection(c *call, conditions params.Conditions, b params.Bounds) (*selection, error) {
 	head, err := a.node.Checkpoint()
 	if err != nil {
 		return nil, err
@@ -124,9 +99,9 @@ func (a *API) selection(c *call, conditions Conditions, b Bounds) (*selection, e
 	return a.selectionUnder(head.Size, c, conditions, b)
 }
 
-func (a *API) selectionUnder(size uint64, c *call, conditions Conditions, b Bounds) (s *selection, err error) {
+func (a *API) selectionUnder(size uint64, c *call, conditions params.Conditions, b params.Bounds) (s *selection, err error) {
 	s = &selection{viewer: a.viewer(c), size: size}
-	if s.filter, err = conditions.filter(); err != nil {
+	if s.filter, err = filterOf(conditions); err != nil {
 		return nil, err
 	}
 	if s.span, err = a.span(b, size); err != nil {
@@ -137,7 +112,7 @@ func (a *API) selectionUnder(size uint64, c *call, conditions Conditions, b Boun
 	return s, err
 }
 
-func (a *API) span(b Bounds, size uint64) (s chain.Span, err error) {
+func (a *API) span(b params.Bounds, size uint64) (s chain.Span, err error) {
 	switch {
 	case !b.Until.IsZero() && !b.Since.Before(b.Until):
 		return s, badRequest("since must be before until")
@@ -213,8 +188,8 @@ func (s *selection) all(ctx context.Context, take func(*chain.Facts) error) erro
 }
 
 // published selects the messages of a report.
-func (a *API) published(c *call, pattern, observer string, b Bounds) (*selection, error) {
-	return a.selection(c, Conditions{Kind: []string{api.KindMessage}, Topic: pattern, Observer: observer}, b)
+func (a *API) published(c *call, pattern, observer string, b params.Bounds) (*selection, error) {
+	return a.selection(c, params.Conditions{Kind: []string{api.KindMessage}, Topic: pattern, Observer: observer}, b)
 }
 
 // eachPublished calls take for every selected message that is not a delivery.

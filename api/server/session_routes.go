@@ -16,6 +16,8 @@ import (
 // ConsoleOptions set up the web console. With the zero value it is served, and
 // people sign in by links alone.
 type ConsoleOptions struct {
+	_ [0]func() // Not comparable, so that any field can be added.
+
 	// Off serves no console and gives out no links.
 	Off bool
 	// OpenID may be nil.

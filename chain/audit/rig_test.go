@@ -125,19 +125,19 @@ func (h *history) log(count int) uint64 {
 		must(0, batch.Add(entry.Sighting("factory/press", fmt.Append(nil, spool, i), "", time.Now())))
 	}
 	statement := h.sign(contracts.LogBatch{Spool: "s", Number: h.Size(), Count: count, Hash: batch.Hash()})
-	return must(contracts.Apply(h, time.Now(), must(contracts.ParseTx(statement, batch.Pack()))))
+	return must(contracts.Rules{}.Apply(h, time.Now(), must(contracts.ParseTx(statement, batch.Pack()))))
 }
 
 // handOver gives the validator new keys.
 func (h *history) handOver() {
 	node, private := newNode()
-	must(contracts.Apply(h, time.Now(), must(contracts.ParseTx(h.sign(contracts.Propose{Change: contracts.Change{RekeyNode: &node}}), nil))))
+	must(contracts.Rules{}.Apply(h, time.Now(), must(contracts.ParseTx(h.sign(contracts.Propose{Change: contracts.Change{RekeyNode: &node}}), nil))))
 	size := int64(h.Size())
 	handover := receipt.Handover{Checkpoint: string(h.checkpoint()), Proved: receipt.Proved{Index: h.Size() - 1, Entry: h.entries[size-1]}}
 	for _, hash := range must(tlog.ProveRecord(size, size-1, h.hashes())) {
 		handover.Proof = append(handover.Proof, hash[:])
 	}
-	must(contracts.Apply(h, time.Now(), contracts.SealTx([]byte(handover.Checkpoint))))
+	must(contracts.Rules{}.Apply(h, time.Now(), contracts.SealTx([]byte(handover.Checkpoint))))
 	h.trust, h.validator = must(h.trust.Extend(append(h.trust.Handovers(), handover))), private
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 func init() {
@@ -24,7 +24,7 @@ func init() {
 func scriptFreeAddress(ts *testscript.TestScript, negated bool, args []string) {
 	scriptUsage(ts, !negated && len(args) > 0, "freeaddress VAR...")
 	for _, name := range args {
-		address, err := networks.FreeAddress()
+		address, err := loopback.FreeAddress()
 		ts.Check(err)
 		ts.Setenv(name, address)
 	}

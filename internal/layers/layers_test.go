@@ -31,7 +31,7 @@ var layers = [][]string{
 	{"chain", "policy", "tap"},
 	{"api/server", "tap/relay", "tap/guard", "internal/agent", "tap/tunnel", "tap/federation"},
 	{"networks"},
-	{"internal/ledgertest", "internal/bench"},
+	{"internal/ledgertest", "internal/bench", "internal/demo"},
 	{"cmd"},
 }
 
@@ -47,7 +47,7 @@ var owners = map[string]string{
 	"github.com/rabbitmq/amqp091-go":      "tap",
 	"github.com/eclipse/paho.golang":      "tap",
 	"github.com/eclipse/paho.mqtt.golang": "tap",
-	"github.com/nats-io/nats-server":      "networks",
+	"github.com/nats-io/nats-server":      "internal/demo",
 }
 
 // fixtures are for tests alone: they may use any library, and no part of the

@@ -30,6 +30,7 @@ var notLimits = []string{
 	// They follow from limits that are on the page.
 	"api/server.maxBatchBody", "api/server.maxStatementBody", "chain/entry.MaxPackedBytes", "contracts.MaxTx",
 	"cmd/foil/internal/cli.maxPayload", "chain/internal/store.MaxEntrySize", "chain/internal/store.maxFrame", "tap/relay.maxLine",
+	"tap/tunnel.maxMessage",
 	// They say when a file is begun afresh, or a cache emptied.
 	"chain/internal/search.maxLikeBytes", "chain/internal/store.maxCachedReads", "chain/internal/store.maxKeptBuffer", "contracts.maxLines",
 	"tap/internal/replay.maxMarks", "tap/internal/spool.maxRecordBytes", "tap/internal/spool.maxRecordClaims", "tap/internal/spool.maxSegment",

@@ -1,4 +1,4 @@
-// Package loopback decides where plain HTTP is safe.
+// Package loopback decides where plain HTTP is safe, and finds free ports there.
 package loopback
 
 import (

@@ -4,7 +4,9 @@ package tlsfile
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
@@ -17,6 +19,10 @@ const maxPEM = 4 << 20
 func Read(caFile, certFile, keyFile string) (*tls.Config, error) {
 	if caFile == "" && certFile == "" && keyFile == "" {
 		return nil, nil
+	}
+	// Errors name the file, and so would print a key that was given in its place.
+	if strings.Contains(caFile+certFile+keyFile, "-----BEGIN") {
+		return nil, errors.New("a TLS setting holds PEM text; save that in a file, and give the file's name")
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {

@@ -25,7 +25,7 @@ import (
 	"github.com/cometbft/cometbft/types"
 
 	"github.com/counterfoil/counterfoil/internal/bench"
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 // A stockApp is the usual way to log messages on CometBFT, at its cheapest: a
@@ -119,7 +119,7 @@ func stockNodes(b *testing.B, key ed25519.PublicKey, committed func([]byte)) (no
 	var keys []*p2p.NodeKey
 	var peers []string
 	for i := range 4 {
-		c, address := config.DefaultConfig().SetRoot(b.TempDir()), must(networks.FreeAddress())
+		c, address := config.DefaultConfig().SetRoot(b.TempDir()), must(loopback.FreeAddress())
 		config.EnsureRoot(c.RootDir)
 		c.RPC.ListenAddress, c.TxIndex.Indexer = "", "null"
 		c.P2P.ListenAddress, c.P2P.AllowDuplicateIP, c.P2P.AddrBookStrict, c.P2P.PexReactor = "tcp://"+address, true, false, false

@@ -138,6 +138,3 @@ func (r *Rules) Apply(sent Message, seal SealFunc) (Result, error) {
 // Warnings says how the rules could tell a consumer of fields that it does not
 // get. A provider should read them before it signs.
 func (r *Rules) Warnings() []string { return slices.Clone(r.warnings) }
-
-// ApplyTo is [Rules.Apply].
-func (r *Rules) ApplyTo(sent Message, seal SealFunc) (Result, error) { return r.Apply(sent, seal) }

@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
+	"github.com/counterfoil/counterfoil/internal/password"
 	"github.com/counterfoil/counterfoil/internal/textfile"
 	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/internal/tomlfile"
 	"github.com/counterfoil/counterfoil/policy/login"
-	"github.com/counterfoil/counterfoil/tap/internal/broker"
 	"github.com/counterfoil/counterfoil/tap/internal/management"
 )
 
@@ -250,7 +250,7 @@ func (c Config) dirOf(b Broker, elements ...string) string {
 func (b Broker) audiences() []string { return append([]string{b.Name}, b.Aliases...) }
 
 func (b Broker) admin() (*management.Admin, error) {
-	password, err := broker.ReadPassword(b.PasswordFile, b.PasswordEnv)
+	secret, err := password.Read(b.PasswordFile, b.PasswordEnv)
 	if err != nil {
 		return nil, err
 	}
@@ -258,5 +258,5 @@ func (b Broker) admin() (*management.Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return management.NewAdmin(b.Management, b.User, password, roots, b.AllowPlainHTTP)
+	return management.NewAdmin(b.Management, b.User, secret, roots, b.AllowPlainHTTP)
 }

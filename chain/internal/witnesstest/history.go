@@ -104,7 +104,7 @@ func (h *History) RootAt(size uint64) [32]byte { return Must(tlog.TreeHash(int64
 // Say logs a member's statement, and returns its index and outcome.
 func (h *History) Say(member string, body contracts.Body) (uint64, contracts.Code) {
 	statement := Must(contracts.Sign(h.admins[member], h.Trust.Ledger(), body, h.Now.Add(time.Minute)))
-	index := Must(contracts.Apply(h, h.Now, Must(contracts.ParseTx(statement, nil))))
+	index := Must(contracts.Rules{}.Apply(h, h.Now, Must(contracts.ParseTx(statement, nil))))
 	return index, contracts.Code(Must(entry.Parse(h.Entries[index])).Statement.Outcome)
 }
 
@@ -126,7 +126,7 @@ func (h *History) Rekey(names ...string) *History {
 			h.Say(voters[0], contracts.Vote{Proposal: id, Approve: true})
 		}
 		handover := receipt.Handover{Proved: h.Prove(h.Size()-1, h.Size()), Checkpoint: h.Note()}
-		Must(contracts.Apply(h, h.Now, contracts.SealTx([]byte(handover.Checkpoint))))
+		Must(contracts.Rules{}.Apply(h, h.Now, contracts.SealTx([]byte(handover.Checkpoint))))
 		h.Trust, h.keys[name] = Must(h.Trust.Extend(append(h.Trust.Handovers(), handover))), private
 	}
 	return h

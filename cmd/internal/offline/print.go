@@ -3,6 +3,7 @@ package offline
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -52,9 +53,6 @@ func describe(v receipt.Verdict) []byte {
 	if v.DerivedFrom != "" {
 		fact("made of", "sha256:%s, by the signer's word", v.DerivedFrom)
 	}
-	if v.Code == receipt.Verified && v.Subject != "" {
-		fact("payload", "%s", describePayload(v))
-	}
 	if a := v.Agreement; a != nil {
 		fact("terms", "sha256:%s", a.Hash)
 		for _, s := range a.Signers {
@@ -77,11 +75,19 @@ func describe(v receipt.Verdict) []byte {
 	default:
 		fact("WARNING", "the key is reported compromised since %s, before this was logged", stamp(since))
 	}
+	// The signer's own text comes last, so that it cannot push a warning out of sight.
+	if v.Code == receipt.Verified && v.Subject != "" {
+		fact("payload", "%s", describePayload(v))
+	}
 	return text
 }
 
 // maxShown is the longest payload that a verdict shows. A part of one could mislead.
 const maxShown = 1024
+
+// misleading matches a payload that could pass for the verdict's own words: one in
+// brackets, or one with enough white space to fake a line where the terminal wraps.
+var misleading = regexp.MustCompile(`^\pZ*\(|\pZ{2}`)
 
 func describePayload(v receipt.Verdict) string {
 	switch {
@@ -89,6 +95,8 @@ func describePayload(v receipt.Verdict) string {
 		return fmt.Sprintf("(sealed, %d bytes)", len(v.Payload))
 	case len(v.Payload) == 0 || len(v.Payload) > maxShown || !utf8.Valid(v.Payload):
 		return fmt.Sprintf("(%d bytes)", len(v.Payload))
+	case misleading.Match(v.Payload):
+		return strings.ReplaceAll(strconv.QuoteToASCII(string(v.Payload)), "  ", `\x20\x20`)
 	}
 	return string(v.Payload)
 }

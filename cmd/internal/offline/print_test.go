@@ -34,7 +34,10 @@ func TestPrintKeepsTextFromTheTerminal(t *testing.T) {
 
 func TestPrintShowsWhatWasSigned(t *testing.T) {
 	for want, v := range map[string]receipt.Verdict{
-		`  payload  21.5\n  signer   forged` + "\n": {Payload: []byte("21.5\n  signer   forged")},
+		`  payload  21.5\nverified` + "\n":          {Payload: []byte("21.5\nverified")},
+		`  payload  "1\x20\x20logged\x20\x20 2020"`: {Payload: []byte("1  logged   2020")},
+		`  payload  "(sealed, 2 bytes)"`:            {Payload: []byte("(sealed, 2 bytes)")},
+		"WARNING  beware\n  payload  1\n":           {Payload: []byte("1"), Discrepancy: "beware"},
 		"  payload  (1025 bytes)\n":                 {Payload: []byte(strings.Repeat("a", maxShown+1))},
 		"  payload  (2 bytes)\n":                    {Payload: []byte{0xff, 0}},
 		"  payload  (sealed, 2 bytes)\n":            {Payload: []byte("ab"), Sealed: pki.SealedWhole},

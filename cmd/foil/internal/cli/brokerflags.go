@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/counterfoil/counterfoil/internal/password"
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/policy/login"
 	"github.com/counterfoil/counterfoil/tap"
 )
@@ -60,14 +62,14 @@ func (f brokerFlags) broker(a *app) (b tap.Broker, err error) {
 	case f.BrokerName != "":
 		err = errors.New("--broker-name needs --login")
 	case f.PasswordFile != "":
-		b.Password, err = tap.ReadPassword(f.PasswordFile, "")
+		b.Password, err = password.Read(f.PasswordFile, "")
 	default:
 		b.Password = os.Getenv("FOIL_BROKER_PASSWORD")
 	}
 	if err != nil {
 		return b, err
 	}
-	b.TLS, err = tap.ReadTLS(f.BrokerCA, f.BrokerCert, f.BrokerKey)
+	b.TLS, err = tlsfile.Read(f.BrokerCA, f.BrokerCert, f.BrokerKey)
 	return b, err
 }
 
@@ -86,7 +88,7 @@ type brokerSettings struct {
 
 func (f brokerSettings) read(a *app, beside func(string) string) (b tap.Broker, err error) {
 	b = tap.Broker{URL: f.URL, Prefix: f.Prefix}
-	if b.Password, err = tap.ReadPassword(beside(f.PasswordFile), f.PasswordEnv); err != nil {
+	if b.Password, err = password.Read(beside(f.PasswordFile), f.PasswordEnv); err != nil {
 		return b, err
 	}
 	if f.Login {
@@ -95,7 +97,7 @@ func (f brokerSettings) read(a *app, beside func(string) string) (b tap.Broker, 
 		err = errors.New("broker_name needs login = true")
 	}
 	if err == nil {
-		b.TLS, err = tap.ReadTLS(beside(f.CA), beside(f.Cert), beside(f.Key))
+		b.TLS, err = tlsfile.Read(beside(f.CA), beside(f.Cert), beside(f.Key))
 	}
 	return b, err
 }

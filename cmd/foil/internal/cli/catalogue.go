@@ -54,7 +54,7 @@ func submitOnce(a *app, body contracts.Body, what, done string) error {
 // endFlags give a time as a date or as a length.
 type endFlags struct {
 	Expires time.Time      `xor:"end" placeholder:"TIME" help:"When it ends."`
-	For     *time.Duration `name:"valid-for" aliases:"for" xor:"end" placeholder:"DURATION" help:"Or how long it lasts from now."`
+	For     *time.Duration `name:"valid-for" xor:"end" placeholder:"DURATION" help:"Or how long it lasts from now."`
 }
 
 func (f endFlags) end() time.Time {

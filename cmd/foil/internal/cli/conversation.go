@@ -13,7 +13,7 @@ import (
 
 type conversationCmd struct {
 	ID     string   `arg:"" help:"The conversation-id of the agents' messages."`
-	Secret []string `aliases:"secrets" env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for messages logged under one."`
+	Secret []string `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for messages logged under one."`
 }
 
 func (*conversationCmd) Help() string {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/counterfoil/counterfoil/networks/demo"
+	"github.com/counterfoil/counterfoil/internal/demo"
 )
 
 type demoCmd struct {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/loopback"
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/shell"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/guard"
 )
@@ -86,7 +86,7 @@ func (d *doctor) checkSource(path string, s tap.Source) {
 			err = errors.Join(err, errors.New(f.Text))
 		}
 	}
-	command := "`foil tap check --config " + networks.ShellQuote(path) + "`"
+	command := "`foil tap check --config " + shell.Quote(path) + "`"
 	if err != nil {
 		d.add(failed("tap-source", s.String(), err, "mend the source or the broker; "+command+" says more"))
 		return

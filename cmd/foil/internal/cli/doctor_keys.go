@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/api"
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/shell"
 )
 
 // expiryNotice is how long before the end of a key or certificate the doctor warns.
@@ -22,7 +22,7 @@ func judgeMode(path string) []check {
 	if err != nil || !info.Mode().IsRegular() || runtime.GOOS == "windows" {
 		return nil
 	}
-	next := "chmod 600 " + networks.ShellQuote(path)
+	next := "chmod 600 " + shell.Quote(path)
 	switch mode := info.Mode().Perm(); {
 	case mode&0o006 != 0:
 		return []check{failed("key-mode", path, fmt.Errorf("its mode %03o opens it to every user of this machine", mode), next)}

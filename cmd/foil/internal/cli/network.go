@@ -13,6 +13,7 @@ import (
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/disk"
+	"github.com/counterfoil/counterfoil/internal/shell"
 	"github.com/counterfoil/counterfoil/networks"
 	"github.com/counterfoil/counterfoil/networks/card"
 )
@@ -133,7 +134,7 @@ func (c networkGenerateCmd) Run(a *app) error {
 	}
 	a.sayf("founded %s. Run each node, and then act as a member:", network.Trust().Ledger())
 	for _, node := range network.Nodes() {
-		a.printf("foil node run --config %s &", networks.ShellQuote(node.Path))
+		a.printf("foil node run --config %s &", shell.Quote(node.Path))
 	}
 	a.printf("%s", sourceLine(c.Out, network.Members()[0]))
 	return nil
@@ -171,5 +172,5 @@ func sourceLine(dir, member string) string {
 	if filepath.IsLocal(path) {
 		path = "./" + path
 	}
-	return ". " + networks.ShellQuote(path)
+	return ". " + shell.Quote(path)
 }

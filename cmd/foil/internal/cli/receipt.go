@@ -14,7 +14,7 @@ import (
 type sightingFlags struct {
 	Topic     string        `type:"nonempty" placeholder:"TOPIC" help:"The topic that the message arrived on."`
 	Signature string        `type:"nonempty" placeholder:"FILE" help:"The message's detached signature."`
-	Secret    []string      `aliases:"secrets" env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for a message logged under one."`
+	Secret    []string      `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for a message logged under one."`
 	At        time.Time     `placeholder:"TIME" help:"Take the first sighting logged at or after this time."`
 	Observer  string        `type:"nonempty" placeholder:"NAME" help:"Take only this subject's or member's sightings."`
 	Wait      time.Duration `placeholder:"DURATION" help:"Wait this long for the message to be logged."`

@@ -21,7 +21,7 @@ import (
 type reconcileCmd struct {
 	Paths  []string   `arg:"" name:"path" help:"A folder with a message in each file, a file with one on each line (- for the standard input), or a relay's directory."`
 	Field  string     `type:"nonempty" placeholder:"NAME" help:"Each line is a JSON object, and the message is the text in this member."`
-	Secret []string   `aliases:"secrets" env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for messages logged under one."`
+	Secret []string   `env:"FOIL_SECRET" sep:"none" placeholder:"PATH" help:"A privacy secret or a keyring directory, for messages logged under one."`
 	All    bool       `help:"Also list the messages that are in order."`
 	Select queryFlags `embed:""`
 }

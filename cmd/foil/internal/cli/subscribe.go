@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/counterfoil/counterfoil/chain/receipt"
+	"github.com/counterfoil/counterfoil/internal/tlsfile"
 	"github.com/counterfoil/counterfoil/pki"
 	"github.com/counterfoil/counterfoil/tap"
 	"github.com/counterfoil/counterfoil/tap/federation"
@@ -145,7 +146,7 @@ func (c *subscribeCmd) receive(a *app, s *tap.Subscriber) (err error) {
 	var forwarder *tap.Forwarder
 	if to := c.Forward; to.URL != "" {
 		destination := tap.Broker{URL: to.URL, Exchange: to.Exchange, Password: os.Getenv("FOIL_FORWARD_PASSWORD")}
-		if destination.TLS, err = tap.ReadTLS(to.CA, to.Cert, to.Key); err != nil {
+		if destination.TLS, err = tlsfile.Read(to.CA, to.Cert, to.Key); err != nil {
 			return err
 		}
 		if forwarder, err = s.NewForwarder(ctx, destination); err != nil {

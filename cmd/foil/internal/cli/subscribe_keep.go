@@ -15,7 +15,7 @@ import (
 // keepFlags save what a subscriber would need in a dispute: a payload proves
 // nothing once it is parted from its signature.
 type keepFlags struct {
-	Keep string `placeholder:"DIR" help:"Save each message that passes in this directory, as it arrived, for foil verify and foil reconcile."`
+	Keep string `type:"nonempty" placeholder:"DIR" help:"Save each message that passes in this directory, as it arrived, for foil reconcile and foil verify (give that a .sig file as --signature)."`
 }
 
 func (f keepFlags) prepare() error {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/counterfoil/counterfoil/internal/loopback"
-	"github.com/counterfoil/counterfoil/tap"
+	"github.com/counterfoil/counterfoil/internal/password"
 	"github.com/counterfoil/counterfoil/tap/tunnel"
 )
 
@@ -88,7 +88,7 @@ Example:
 const leastSecret = 20
 
 func (c *tunnelListenCmd) secret() (string, error) {
-	secret, err := tap.ReadPassword(c.SecretFile, "")
+	secret, err := password.Read(c.SecretFile, "")
 	host, _, malformed := net.SplitHostPort(c.Listen)
 	switch {
 	case err != nil:

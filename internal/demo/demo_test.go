@@ -16,7 +16,7 @@ import (
 	"github.com/counterfoil/counterfoil/api"
 	"github.com/counterfoil/counterfoil/chain/receipt"
 	"github.com/counterfoil/counterfoil/internal/brokertest"
-	"github.com/counterfoil/counterfoil/networks"
+	"github.com/counterfoil/counterfoil/internal/loopback"
 )
 
 func Example() {
@@ -120,7 +120,7 @@ func TestRabbitMQIsLeftAsItWas(t *testing.T) {
 
 func TestAFailedSceneFailsTheDemo(t *testing.T) {
 	ownTemp(t)
-	nobody, err := networks.FreeAddress()
+	nobody, err := loopback.FreeAddress()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package networks
+package loopback
 
 import (
 	"errors"
@@ -27,17 +27,19 @@ var (
 // this process has not been given lately.
 func FreeAddress() (string, error) {
 	for range 1000 {
-		address := localAddress(firstPort + int((portsStart+portsTried.Add(1))%portCount))
-		if isFree(address) {
+		address := Address(firstPort + int((portsStart+portsTried.Add(1))%portCount))
+		if IsFree(address) {
 			return address, nil
 		}
 	}
 	return "", errors.New("cannot listen on 127.0.0.1: no port is free, or the loopback interface is down")
 }
 
-func isFree(address string) bool {
+// IsFree reports whether a listener could be opened at address just now.
+func IsFree(address string) bool {
 	l, err := net.Listen("tcp", address)
 	return err == nil && l.Close() == nil
 }
 
-func localAddress(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+// Address returns the host:port of a port on loopback.
+func Address(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

@@ -1,4 +1,5 @@
-package broker
+// Package password reads a password from where a setting says that it is kept.
+package password
 
 import (
 	"errors"
@@ -9,16 +10,16 @@ import (
 	"github.com/counterfoil/counterfoil/internal/textfile"
 )
 
-const maxPasswordFile = 4 << 10
+const maxFile = 4 << 10
 
-// ReadPassword returns the password in a file, less its line end, or in an
+// Read returns the password in a file, less its line end, or in an
 // environment variable. With neither named it returns "".
-func ReadPassword(file, variable string) (string, error) {
+func Read(file, variable string) (string, error) {
 	switch {
 	case file != "" && variable != "":
 		return "", errors.New("the password comes from a file or from a variable, not both")
 	case file != "":
-		text, err := textfile.Read(file, maxPasswordFile)
+		text, err := textfile.Read(file, maxFile)
 		if err != nil {
 			return "", fmt.Errorf("password file: %w", err)
 		}
