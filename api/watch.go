@@ -25,8 +25,8 @@ type KeyChange struct {
 	All bool
 	// AsOf is when a quorum last vouched for the log that has been reported on.
 	AsOf time.Time
-	// Lost is set, once, when contact is lost. Until a change with All follows,
-	// a revocation would go unnoticed.
+	// Lost is set when contact is lost, and again once every node refuses the client's
+	// key, or no longer does. Until a change with All follows, a revocation would go unnoticed.
 	Lost error
 }
 
@@ -55,6 +55,7 @@ func (c *Client) WatchKeys(ctx context.Context, report func(KeyChange)) error {
 }
 
 func (c *Client) watch(ctx context.Context, w watch) error {
+	w.deniers = map[*node]bool{}
 	for at, fruitless := int(c.preferred.Load()), 0; ; {
 		began := time.Now()
 		heard, err := w.follow(ctx, c.nodes[at])
@@ -85,6 +86,8 @@ type watch struct {
 	// size is the log size reported on so far, or zero while out of contact.
 	size uint64
 	lost bool
+	// deniers are the nodes whose last answer was to refuse the client's key.
+	deniers map[*node]bool
 
 	note    string // the last checkpoint that was checked
 	asOf    time.Time
@@ -95,7 +98,12 @@ func (w *watch) lose(n *node, cause error) {
 	if cause == nil {
 		cause = errors.New("the stream of key changes ended early")
 	}
-	if !w.lost {
+	// One node's refusal is not the ledger's: it may be behind, or its clock off.
+	wasDenied := len(w.deniers) == len(w.client.nodes)
+	if delete(w.deniers, n); errors.Is(cause, ErrDenied) {
+		w.deniers[n] = true
+	}
+	if denied := len(w.deniers) == len(w.client.nodes); !w.lost || denied != wasDenied {
 		w.report(KeyChange{AsOf: w.asOf, Lost: failures{{n, cause}}.summary(context.Background())})
 	}
 	w.size, w.lost, w.note = 0, true, ""
@@ -142,6 +150,7 @@ func (w *watch) deliver(ctx context.Context, from *heads, data []byte) error {
 		return errLagging
 	}
 	w.lost, change.AsOf = false, w.asOf
+	clear(w.deniers)
 	w.report(change)
 	return nil
 }

@@ -35,6 +35,6 @@ func Example() {
 	}
 	// Output:
 	// 0 genesis
-	// 1 statement
-	// 2 statement
+	// 1 key
+	// 2 key
 }

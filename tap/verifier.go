@@ -114,7 +114,7 @@ func (v *Verifier) Handle(ctx context.Context, m AMQPMessage, handle func(*Deliv
 			return err
 		}
 		if d.Outcome == LedgerUnreachable || d.Outcome == Throttled {
-			if err := s.Stale(); errors.Is(err, api.ErrDenied) {
+			if _, err := s.config.Ledger.Self(ctx); errors.Is(err, api.ErrDenied) {
 				return fmt.Errorf("the ledger no longer accepts the verifier's own key: %w", err)
 			}
 			s.place.Logger.Warn("a message waits for its verdict", "topic", d.Topic, "reason", d.Reason)

@@ -42,7 +42,7 @@ func TestGoldenFiles(t *testing.T) {
 		}
 		status, stdout, stderr := foilVerify(args, nil, nil)
 		if c["want"] == "unreadable" {
-			if status != exitUsage || stdout != "" || !strings.HasPrefix(stderr, "foil-verify: bad-") {
+			if status != exitUsage || !strings.HasPrefix(stdout, `{"code":"bad-input",`) || !strings.HasPrefix(stderr, "foil-verify: bad-") {
 				t.Errorf("%s: status %d, %q, %q", args, status, stdout, stderr)
 			}
 			continue

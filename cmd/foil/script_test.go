@@ -43,6 +43,9 @@ func TestScripts(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no scripts: %v", err)
 	}
+	for _, file := range files {
+		checkComments(t, file)
+	}
 	testscript.RunT(scriptRunner{t}, testscript.Params{
 		Files:               files,
 		Cmds:                scriptCommands,
@@ -52,6 +55,18 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 	})
+}
+
+// checkComments refuses a # within a word, as in a topic pattern, which cuts its line short.
+func checkComments(t *testing.T, file string) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	commands, _, _ := strings.Cut(string(text), "\n-- ")
+	if line := regexp.MustCompile(`(?m)^(?:[^'#\n]|'[^'\n]*')*[^'#\s]#.*`).FindString(commands); line != "" {
+		t.Fatalf("%s: put the # in quotes: %s", file, line)
+	}
 }
 
 // scriptRunner lets commands reach the script's own *testing.T.

@@ -84,9 +84,11 @@ func TestVerifierInAnotherModule(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// Without a go line, the go command would fetch the go.mod of every module that any dependency names.
+	version := run(t, root, "go", "list", "-m", "-f", "{{.GoVersion}}")
 	for name, text := range map[string]string{
 		"go.sum": string(sums),
-		"go.mod": fmt.Sprintf("module example.com/verifier\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, root),
+		"go.mod": fmt.Sprintf("module example.com/verifier\nrequire %s v0.0.0\nreplace %[1]s => %q\ngo %s\n", module, root, version),
 		"main.go": `package main
 			import ("fmt"; "` + module + `/chain/receipt")
 			func main() { _, err := receipt.ParseTrust([]byte("{}")); fmt.Println(err) }`,
