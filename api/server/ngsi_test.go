@@ -27,7 +27,10 @@ func (r *rig) ngsi(key *pki.Signer, path, body string, headers ...string) (statu
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
-	resp := must(http.DefaultClient.Do(req))
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		r.t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	return resp.StatusCode, resp.Header, string(must(io.ReadAll(resp.Body)))
 }

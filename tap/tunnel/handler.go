@@ -20,7 +20,8 @@ const SecretHeader = "Foil-Tunnel-Secret"
 // let any page that it shows make calls.
 func (c *Caller) Handler(secret string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status, p := http.StatusUnauthorized, parcel{}
+		var p parcel
+		status := http.StatusUnauthorized
 		if why := turnAway(r, secret); why != "" {
 			p = problem(status, "not-admitted", "%s", why)
 			p.header.Set("WWW-Authenticate", SecretHeader)

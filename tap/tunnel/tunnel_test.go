@@ -245,7 +245,7 @@ func testWorkers(r *rig) {
 		})
 		r.await("a worker with room", func() bool { return len(arrived) == i+1 })
 	}
-	if <-arrived == <-arrived {
+	if first, second := <-arrived, <-arrived; first == second {
 		r.Error("one worker ran both")
 	}
 	calls.Go(func() { _ = workers[0].Close() })
