@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -354,12 +355,16 @@ const longLife = 12
 
 var allowedGrowth = usage{goroutines: 10, heap: 8 << 20, resident: 32 << 20}
 
+// The databases' buffers double as they fill, which can take most of a short life. So
+// they are left out of the growth, and held to the sum of their configured sizes.
+const allowedBuffers = 96 << 20
+
 // floors returns the earlier and the later least use of each long life.
 func (h *history) floors() map[string][2]usage {
 	least := func(all []usage) usage {
-		u := all[0]
+		u := usage{math.MaxInt, math.MaxInt, math.MaxInt, math.MaxInt}
 		for _, v := range all {
-			u = usage{min(u.goroutines, v.goroutines), min(u.heap, v.heap), min(u.resident, v.resident)}
+			u = usage{min(u.goroutines, v.goroutines), min(u.heap, v.heap), min(u.resident, v.resident), min(u.buffers, v.buffers)}
 		}
 		return u
 	}
@@ -375,7 +380,8 @@ func (h *history) floors() map[string][2]usage {
 func (h *history) flat() error {
 	for life, f := range h.floors() {
 		before, after := f[0], f[1]
-		if after.goroutines > before.goroutines+allowedGrowth.goroutines || after.heap > before.heap+allowedGrowth.heap || after.resident > before.resident+allowedGrowth.resident {
+		if after.goroutines > before.goroutines+allowedGrowth.goroutines || after.heap > before.heap+allowedGrowth.heap ||
+			after.resident > before.resident+allowedGrowth.resident+max(0, after.buffers-before.buffers) || after.buffers > allowedBuffers {
 			return fmt.Errorf("%s grew from %v to %v; after each step it had %v", life, before, after, h.usage[life])
 		}
 	}
@@ -383,5 +389,5 @@ func (h *history) flat() error {
 }
 
 func (u usage) String() string {
-	return fmt.Sprintf("(%d goroutines, %.1f MiB heap, %.0f MiB resident)", u.goroutines, float64(u.heap)/(1<<20), float64(u.resident)/(1<<20))
+	return fmt.Sprintf("(%d goroutines, %.1f MiB heap, %.0f MiB buffers, %.0f MiB resident)", u.goroutines, float64(u.heap)/(1<<20), float64(u.buffers)/(1<<20), float64(u.resident)/(1<<20))
 }

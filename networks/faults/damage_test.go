@@ -37,7 +37,7 @@ func (h *history) appendEntry(encoded []byte) {
 func (h *history) grow(by usage) {
 	var all []usage
 	for i := range longLife {
-		all = append(all, usage{i * by.goroutines, i * by.heap, i * by.resident})
+		all = append(all, usage{i * by.goroutines, i * by.heap, i * by.resident, i * by.buffers})
 	}
 	h.usage = map[string][]usage{"node": all}
 }
@@ -93,6 +93,7 @@ func testDamagedHistories(t *testing.T, sound *history) {
 		{"flat", "grew", func(h *history) { h.grow(usage{goroutines: 3}) }},
 		{"flat", "grew", func(h *history) { h.grow(usage{heap: 3 << 20}) }},
 		{"flat", "grew", func(h *history) { h.grow(usage{resident: 9 << 20}) }},
+		{"flat", "grew", func(h *history) { h.grow(usage{buffers: 13 << 20}) }},
 	}
 	tested := map[string]bool{}
 	for i, c := range cases {

@@ -91,7 +91,8 @@ type (
 		number uint64
 		view   string
 	}
-	usage struct{ goroutines, heap, resident int }
+	// buffers are the databases' memtables and caches. heap leaves them out.
+	usage struct{ goroutines, heap, resident, buffers int }
 )
 
 func (c crash) lost() bool { return c.err != nil || c.kept < c.signed }

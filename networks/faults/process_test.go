@@ -177,11 +177,12 @@ func (p *process) order(text string) (u usage, err error) {
 	defer cancel()
 	select {
 	case answer := <-p.answers:
-		_, err = fmt.Sscanf(answer, "done %d %d", &u.goroutines, &u.heap)
+		_, err = fmt.Sscanf(answer, "done %d %d %d", &u.goroutines, &u.heap, &u.buffers)
+		u.heap -= u.buffers
 	case <-ctx.Done():
 		return u, fmt.Errorf("telling %s to %s: %w", p.name, text, context.Cause(ctx))
 	}
-	// Pebble allocates outside Go's heap.
+	// Stacks and mapped files are not on Go's heap.
 	status, readErr := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	_, scanErr := fmt.Sscan(rest, &u.resident)

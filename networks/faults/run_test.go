@@ -222,7 +222,7 @@ func (r *run) take(s step) error {
 		return err
 	}
 	for _, p := range r.processes {
-		u, err := p.order("measure")
+		u, err := p.order("measure " + filepath.Join(r.dir, fmt.Sprintf("%s-%s.heap", p.name, time.Now().Format("150405"))))
 		if err != nil {
 			return err
 		}

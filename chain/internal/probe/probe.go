@@ -6,10 +6,10 @@
 //
 //	hold        keep unsynced writes in memory from now on, so that kill -9 loses them
 //	skew -4s    set the node's wall clock off by so much
-//	measure     collect garbage
+//	measure F   collect garbage, and write a heap profile to the file F
 //
-// Each is answered with "done GOROUTINES HEAP-BYTES". The process also sends
-// "signed SIZE ROOT" before it releases its cosignature on a new tree.
+// Each is answered with "done GOROUTINES HEAP-BYTES BUFFER-BYTES". The process also
+// sends "signed SIZE ROOT" before it releases its cosignature on a new tree.
 package probe
 
 import (
@@ -20,7 +20,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,6 +41,7 @@ func init() {
 	if os.Getenv("FOIL_PROBE") == "" {
 		return
 	}
+	runtime.MemProfileRate = profileRate
 	disk := &writeBack{FS: vfs.Default}
 	runner, vfs.Default = os.NewFile(3, "runner"), disk
 	go obey(disk)
@@ -59,14 +59,15 @@ func obey(disk *writeBack) {
 			}
 			skew.Store(int64(by))
 		case "measure":
-			runtime.GC() // The first collection only ages what is pooled.
-			debug.FreeOSMemory()
+			if err := measure(argument); err != nil {
+				panic(err)
+			}
 		default:
 			panic("probe: unknown order " + verb)
 		}
 		var memory runtime.MemStats
 		runtime.ReadMemStats(&memory)
-		fmt.Fprintln(runner, "done", runtime.NumGoroutine(), memory.HeapAlloc)
+		fmt.Fprintln(runner, "done", runtime.NumGoroutine(), memory.HeapAlloc, pebbleBuffers())
 	}
 }
 

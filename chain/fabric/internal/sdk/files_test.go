@@ -94,7 +94,7 @@ func TestProfiles(t *testing.T) {
 		strings.Replace(yaml, "organization: Org1", "organization: Org2", 1):                        `must list "Org2"`,
 		strings.Replace(yaml, "Org1MSP", "Org2MSP", 1):                                              `the identity is of "Org1MSP"`,
 	} {
-		c, err := Open(Config{Profile: []byte(text), Identity: id, Channel: standin.Channel, Writes: text != jsonProfile})
+		c, err := Open(Config{Profile: []byte(text), Identity: id, Channel: standin.Channel, Writes: !strings.HasPrefix(text, "{")})
 		if err == nil {
 			c.Close()
 		}
