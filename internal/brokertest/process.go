@@ -41,6 +41,7 @@ func newSandbox() (*sandbox, error) {
 		return nil, err
 	}
 	cmd := exec.Command("sh", "-c", janitor, "janitor", dir)
+	cmd.SysProcAttr = ownSession() // It must outlast a signal to the tests' group, as the brokers do.
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -79,7 +80,7 @@ func (s *sandbox) start(name string, env []string, program string, args ...strin
 	}
 	defer output.Close()
 	p.cmd.Dir, p.cmd.Env = s.dir, append(os.Environ(), env...)
-	p.cmd.Stdout, p.cmd.Stderr = output, output
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = output, output, ownSession()
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
