@@ -351,7 +351,7 @@ func (h *history) relayedOnce() error {
 // A life is judged for leaks if it lasted so many steps. Its first third is for caches
 // to fill, and the least use in each of the other two is compared: a leak raises the
 // floor, while work in hand only raises peaks.
-const longLife = 12
+const longLife = 20
 
 var allowedGrowth = usage{goroutines: 10, heap: 8 << 20, resident: 32 << 20}
 

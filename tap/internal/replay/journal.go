@@ -91,6 +91,9 @@ func (g *Guard) load(data []byte) bool {
 	if uint64(length) > uint64(len(data)) || !intact(data[:length]) || gob.NewDecoder(bytes.NewReader(data[:length])).Decode(&saved) != nil {
 		return false
 	}
+	if slices.ContainsFunc(saved.Streams, func(s *stream) bool { return !s.sound() }) {
+		return false
+	}
 	if saved.Floors != nil {
 		g.floors = saved.Floors
 	}

@@ -129,3 +129,16 @@ func (g *Guard) apply(m Mark) {
 func (s *stream) hole(seq uint64) int {
 	return slices.IndexFunc(s.Holes, func(h span) bool { return h.First <= seq && seq <= h.Last })
 }
+
+// sound reports whether the holes are in order, apart and below Highest. A number in
+// two of them would be new twice.
+func (s *stream) sound() bool {
+	var before uint64
+	for _, h := range s.Holes {
+		if h.First <= before || h.First > h.Last || h.Last >= s.Highest {
+			return false
+		}
+		before = h.Last
+	}
+	return len(s.Holes) <= MaxHoles
+}
