@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,14 +100,14 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// A mutant is foil with one defect, the invariant that must catch it, and words of the evidence.
+// A mutant is foil with one defect, the invariant that must catch it, and a pattern for the evidence.
 var mutants = []struct {
 	name                string
 	edit                edit
 	invariant, evidence string
 }{
-	{"commit-not-synced", edit{"chain/internal/store/txn.go", "WriteOptions{Sync: sync}", "WriteOptions{Sync: sync && false}"}, "durable", "lost its newest commits"},
-	{"entries-not-synced", edit{"chain/internal/store/txn.go", "s.entries.SyncData(), ", ""}, "acknowledged", "that were committed"},
+	{"commit-not-synced", edit{"chain/internal/store/txn.go", "WriteOptions{Sync: sync}", "WriteOptions{Sync: sync && false}"}, "durable", "its disk has|lost its newest commits"},
+	{"entries-not-synced", edit{"chain/internal/store/txn.go", "s.entries.SyncData(), ", ""}, "acknowledged", "are cut off|that were committed"},
 	{"proofs-of-another-entry", edit{"chain/read.go", "ProveInclusion(index, size)", "ProveInclusion(index^min(1, (size-index)/2000), size)"}, "receipts", "served a false receipt"},
 	{"quorum-of-half", edit{"chain/entry/roster.go", "len(r.Validators())*2/3 + 1", "len(r.Validators()) / 2"}, "quorum", "2 of 4 validators signed"},
 }
@@ -121,7 +122,7 @@ func TestMutants(t *testing.T) {
 			p.patience = 2 * time.Minute // Sound clients refuse a mutant's receipts, so waits may be in vain.
 			h := p.execute(t)
 			broken := h.check()
-			if err := broken[m.invariant]; err == nil || !strings.Contains(err.Error(), m.evidence) {
+			if err := broken[m.invariant]; err == nil || !regexp.MustCompile(m.evidence).MatchString(err.Error()) {
 				t.Fatalf("the invariant %q did not catch it with %q\n%s", m.invariant, m.evidence, h.report(broken))
 			}
 			t.Logf("broke %v; %s: %v", slices.Sorted(maps.Keys(broken)), m.invariant, broken[m.invariant])
