@@ -97,7 +97,7 @@ func (g guardedPeer) ProcessTransactionProposal(ctx context.Context, request fab
 	if err != nil || !asksForConfig(request.SignedProposal) {
 		return answer, err
 	}
-	return answer, edit(&answer.ProposalResponse.Response.Payload, mendConfig)
+	return answer, edit(&answer.Response.Payload, mendConfig)
 }
 
 // survive turns a panic of the SDK over some input into an error.
