@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/hyperledger/fabric-chaincode-go/shim"
-	"github.com/hyperledger/fabric-chaincode-go/shimtest"
+	"github.com/hyperledger/fabric-chaincode-go/shimtest" //nolint:staticcheck // Deprecated, but the pinned version has no other stub.
 	"github.com/hyperledger/fabric-protos-go/msp"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
