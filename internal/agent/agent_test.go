@@ -35,8 +35,9 @@ func hauling(term string, price int) string {
 
 func TestRounds(t *testing.T) {
 	w := newWorld(t)
+	// Reputations decide this one, so it runs before the others have rated anybody.
+	t.Run("a full bin is emptied", func(t *testing.T) { testFullBin(t, w) })
 	for name, story := range map[string]func(*testing.T, *world){
-		"a full bin is emptied":             testFullBin,
 		"a person buys data":                testPersonBuysData,
 		"a winner that fails loses":         testWinnerFails,
 		"a supplier signs only its own bid": testSupplierSignsOnlyItsBid,
