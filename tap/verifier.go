@@ -113,10 +113,12 @@ func (v *Verifier) Handle(ctx context.Context, m AMQPMessage, handle func(*Deliv
 		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return err
 		}
-		if d.Outcome == LedgerUnreachable || d.Outcome == Throttled {
+		if d.Outcome == LedgerUnreachable {
 			if _, err := s.config.Ledger.Self(ctx); errors.Is(err, api.ErrDenied) {
 				return fmt.Errorf("the ledger no longer accepts the verifier's own key: %w", err)
 			}
+		}
+		if d.Outcome == LedgerUnreachable || d.Outcome == Throttled {
 			s.place.Logger.Warn("a message waits for its verdict", "topic", d.Topic, "reason", d.Reason)
 			continue
 		}
