@@ -116,7 +116,7 @@ func (a *API) catalogueUpdate(ctx context.Context, c *call, in *struct {
 	}
 }
 
-// search adds the parameters to s.
+// catalogueSearch adds the parameters to s.
 func catalogueSearch(q params.CatalogueQuery, s catalogue.Search) (catalogue.Search, error) {
 	s.Member, s.Market, s.Terms, s.Broader, s.Unit, s.Within = q.Member, q.Market, q.Terms, q.Broader, q.Unit, q.Within
 	if q.MaxPrice >= 0 {

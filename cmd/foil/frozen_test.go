@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/counterfoil/counterfoil/contracts"
 	"github.com/counterfoil/counterfoil/internal/brokertest"
 	"github.com/counterfoil/counterfoil/internal/disk"
 	"github.com/counterfoil/counterfoil/networks"
@@ -103,22 +105,14 @@ func scriptFreeze(ts *testscript.TestScript, negated bool, args []string) {
 	ts.Check(disk.WriteNew(*freeze, packed.Bytes(), 0o644))
 }
 
-// everytype requires the last stdout to name each type of statement in the manual.
+// everytype requires the last stdout to name each type of statement.
 func scriptEveryType(ts *testscript.TestScript, negated bool, args []string) {
 	scriptUsage(ts, !negated && len(args) == 0, "everytype")
-	manual, err := os.ReadFile("../../docs/statements.md")
-	ts.Check(err)
-	_, section, _ := strings.Cut(string(manual), "\n## Types\n")
-	section, _, _ = strings.Cut(section, "\n#")
-	rows := regexp.MustCompile("(?m)^\\| `([a-z-]+)`").FindAllStringSubmatch(section, -1)
-	var missing []string
-	for _, row := range rows {
-		if !regexp.MustCompile(`"type": ?"` + row[1] + `"`).MatchString(ts.ReadFile("stdout")) {
-			missing = append(missing, row[1])
-		}
-	}
-	if len(rows) == 0 || len(missing) > 0 {
-		ts.Fatalf("of the manual's %d types, the log lacks %v", len(rows), missing)
+	missing := slices.DeleteFunc(contracts.Types(), func(name string) bool {
+		return regexp.MustCompile(`"type": ?"` + name + `"`).MatchString(ts.ReadFile("stdout"))
+	})
+	if len(missing) > 0 {
+		ts.Fatalf("the log lacks %v", missing)
 	}
 }
 
